@@ -20,7 +20,12 @@ VERDICTS = {True: "met", False: "**missed**", None: ""}
 def section(name: str) -> str:
     module = importlib.import_module(f"bench_{name}")
     title, _, method = (inspect.getdoc(module) or "").partition("\n\n")
-    lines = [f"## {title.rstrip('.')}", "", "| | Stepscope | Beside it | Target | |", "|---" * 5 + "|"]
+    lines = [
+        f"## {title.rstrip('.')}",
+        "",
+        "| | Stepscope | Beside it | Target | |",
+        "|---" * 5 + "|",
+    ]
     lines += [
         f"| {row.what} | {row.ours} | {row.peer} | {row.target} | {VERDICTS[row.met]} |"
         for row in module.run()

@@ -1,6 +1,24 @@
 """Logging, the event recorder, and the reader of recordings."""
 
 from stepscope.core._errors import StepscopeError
+from stepscope.core._events import Counter, Log, Mark, Phase, Range, Step
 from stepscope.core._logging import configure_logging, get_logger
+from stepscope.core._process import Process
+from stepscope.core._reader import Recording, read
+from stepscope.core._record import record
 
-__all__ = ["StepscopeError", "configure_logging", "get_logger"]
+__all__ = [
+    "Counter",
+    "Log",
+    "Mark",
+    "Phase",
+    "Process",
+    "Range",
+    "Recording",
+    "Step",
+    "StepscopeError",
+    "configure_logging",
+    "get_logger",
+    "read",
+    "record",
+]

@@ -1,0 +1,128 @@
+"""The records that are kept for the whole run: notes, and tables with a row for each step."""
+
+import collections
+import os
+import struct
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stepscope.core._format import CRC_RESIDUE, encode_line
+from stepscope.core._segments import create, write_all
+
+_WRITES_BETWEEN_CHECKS = 64
+_MOST_WAITING = 1 << 20  # records; past this the file system is stuck, and the oldest go
+
+
+class _Appender:
+    """A file that is created by its first write."""
+
+    def __init__(self, journal: "Journal", path: str, header: bytes) -> None:
+        self._journal, self._path, self._header = journal, path, header
+        self._file: int | None = None
+        self._writes = 0
+        self._waiting: collections.deque[bytes] = collections.deque(maxlen=_MOST_WAITING)
+
+    def add(self, data: bytes) -> None:
+        if self._journal.closed:
+            return
+        if self._journal.buffered or self._file is None:
+            self._waiting.append(data)
+            if not self._journal.buffered:
+                self.flush()
+        else:
+            self._write(data)
+
+    def flush(self) -> None:
+        if self._waiting and self._file is None:
+            # Whoever takes the header creates the file. Other threads leave their data to it.
+            header, self._header = self._header, b""
+            if not header:
+                return
+            try:
+                file = create(self._path, os.O_WRONLY | os.O_APPEND)
+                write_all(file, header)
+            except OSError as error:
+                self._journal.fail(error)
+                return
+            self._file = file
+        parts = []
+        try:
+            while True:
+                parts.append(self._waiting.popleft())
+        except IndexError:
+            if parts:
+                self._write(b"".join(parts))
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            os.close(file)
+
+    def _write(self, data: bytes) -> None:
+        file = self._file
+        if file is None:
+            return
+        try:
+            write_all(file, data)
+            self._writes += 1
+            if self._journal.buffered:
+                os.close(os.dup(file))  # Any close makes NFS send what it holds.
+            if self._journal.buffered or self._writes % _WRITES_BETWEEN_CHECKS == 0:
+                os.stat(self._path)  # Writing to a deleted file succeeds.
+        except OSError as error:
+            self._journal.fail(error)
+
+
+class Journal:
+    """One process's notes and tables in one recording. They are exempt from the cap on events.
+
+    Any thread may write. A failure stops the recorder with one warning, and raises nothing.
+    """
+
+    def __init__(
+        self,
+        directory: str,
+        stem: str,
+        header: dict[str, Any],
+        *,
+        buffered: bool,
+        fail: Callable[[OSError], None],
+    ) -> None:
+        self.directory, self.buffered, self.fail, self.closed = directory, buffered, fail, False
+        self._stem, self._header = stem, header
+        self._notes = _Appender(self, f"{stem}.notes", encode_line(header))
+        self._files = {"": self._notes}
+
+    def note(self, kind: str, /, **fields: object) -> None:
+        """Append a JSON object, with its kind and the time."""
+        self._notes.add(encode_line({"kind": kind, "time": time.monotonic_ns(), **fields}))
+
+    def table(self, name: str, columns: Mapping[str, str]) -> Callable[..., None]:
+        """A function that appends a row. `columns` maps each name to its `struct` code."""
+        if name not in self._files:
+            header = encode_line(self._header | {"columns": columns})
+            self._files[name] = _Appender(self, f"{self._stem}.{name}.rows", header)
+        add, pack = self._files[name].add, struct.Struct("<" + "".join(columns.values())).pack
+
+        def append(*values: float) -> None:
+            row = pack(*values)
+            add(row + zlib.crc32(row, CRC_RESIDUE).to_bytes(4, "little"))
+
+        return append
+
+    def path(self, suffix: str) -> str:
+        """A path beside this process's other files, for text that something else writes."""
+        return f"{self._stem}.{suffix}"
+
+    def flush(self) -> None:
+        """Write out what is waiting in memory."""
+        for file in list(self._files.values()):
+            file.flush()
+
+    def close(self) -> None:
+        """Stop writing, without a flush: in a forked child, what is waiting is the parent's."""
+        self.closed = True
+        for file in list(self._files.values()):
+            file.close()

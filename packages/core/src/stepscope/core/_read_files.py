@@ -1,0 +1,134 @@
+"""Taking what is whole out of a recording's files."""
+
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from stepscope.core import _format as fmt
+from stepscope.core._events import Table
+
+Complain = Callable[[str, str], None]  # a path, and CUT or DAMAGED
+CUT, DAMAGED = "is cut short", "is damaged"
+
+_LONGEST_HEADER = 32 << 10
+_ROWS_PER_CHECK = 4096
+
+
+class Chunk(NamedTuple):
+    serial: int
+    base: int
+    data: bytes
+    whole: bool
+
+
+def read_header(path: str) -> dict[str, Any] | None:
+    try:
+        with open(path, "rb") as file:
+            return fmt.decode_line(file.readline(_LONGEST_HEADER))
+    except FileNotFoundError:  # The cap has just dropped it.
+        return None
+
+
+def read_notes(path: str, complain: Complain) -> Iterator[dict[str, Any]]:
+    with open(path, "rb") as file:
+        for line in file:
+            fields = fmt.decode_line(line)
+            if fields is None:
+                complain(path, DAMAGED if line.endswith(b"\n") else CUT)
+            elif "kind" in fields:
+                yield fields
+
+
+def read_table(path: str, last: int | None, complain: Complain) -> Table | None:
+    with open(path, "rb") as file:
+        line = file.readline(_LONGEST_HEADER)
+        header = fmt.decode_line(line)
+        if header is None:
+            complain(path, DAMAGED if line.endswith(b"\n") else CUT)
+            return None
+        columns = header["columns"] | {"checksum": "I"}
+        size = struct.calcsize("<" + "".join(columns.values()))
+        count, spare = divmod(os.fstat(file.fileno()).st_size - len(line), size)
+        skipped = 0 if last is None else max(count - last, 0)
+        file.seek(skipped * size, os.SEEK_CUR)
+        rows = file.read((count - skipped) * size)
+    if spare:
+        complain(path, CUT)
+    if not _is_sound(rows):
+        complain(path, DAMAGED)
+        rows = b"".join(_sound_rows(memoryview(rows), size))
+    return Table(columns, rows)
+
+
+def _is_sound(rows: bytes | memoryview) -> bool:
+    return zlib.crc32(rows, fmt.CRC_RESIDUE) == fmt.CRC_RESIDUE
+
+
+def _sound_rows(rows: memoryview, size: int) -> Iterator[memoryview]:
+    for start in range(0, len(rows), size * _ROWS_PER_CHECK):
+        batch = rows[start : start + size * _ROWS_PER_CHECK]
+        if _is_sound(batch):
+            yield batch
+        else:
+            yield from filter(
+                _is_sound, (batch[at : at + size] for at in range(0, len(batch), size))
+            )
+
+
+def read_chunks(path: str, complain: Complain) -> list[Chunk]:
+    """The chunks of a segment whose checksums hold, and the remains of one that was cut."""
+    for _ in range(4):  # A read can tear on a live file, but real damage is still there after it.
+        try:
+            with open(path, "rb") as file:
+                chunks, trouble = _split(file.read())
+        except FileNotFoundError:  # The cap has just dropped it.
+            return []
+        if not trouble:
+            return chunks
+    complain(path, trouble)
+    return chunks
+
+
+def _split(data: bytes) -> tuple[list[Chunk], str]:
+    at = data.find(b"\n", 0, _LONGEST_HEADER) + 1
+    trouble = "" if fmt.decode_line(data[:at]) else DAMAGED if at else CUT
+    at = 0 if trouble else at
+    chunks: list[Chunk] = []
+    while (found := data.find(fmt.CHUNK_MAGIC, at)) >= 0:
+        if found > at:
+            trouble = trouble or DAMAGED
+            chunks[-1:] = [chunk._replace(whole=False) for chunk in chunks[-1:]]
+        start = found + fmt.CHUNK_HEADER.size
+        if start > len(data):
+            return chunks, trouble or CUT
+        _, serial, base, words, inverse, crc = fmt.CHUNK_HEADER.unpack_from(data, found)
+        if words == inverse == crc == 0 and _is_blank(data, start):
+            return chunks, trouble  # Its writer stopped while starting it.
+        end = start + words * 8
+        if words ^ inverse == 0xFFFF:
+            body = data[start:end]
+            if end > len(data):
+                chunks.append(Chunk(serial, base, body[: len(body) & ~7], whole=False))
+                return chunks, trouble or CUT
+            if zlib.crc32(body, zlib.crc32(data[found : found + fmt.CHECKED_HEADER_SIZE])) == crc:
+                chunks.append(Chunk(serial, base, body, whole=True))
+                at = end
+                continue
+        trouble, at = DAMAGED, found + 1
+    if not _is_blank(data, at) and not _is_uncommitted(data, at):
+        trouble = trouble or (CUT if len(data) - at < len(fmt.CHUNK_MAGIC) else DAMAGED)
+    return chunks, trouble
+
+
+def _is_blank(data: bytes, start: int) -> bool:
+    return data.count(0, start) == len(data) - start
+
+
+def _is_uncommitted(data: bytes, start: int) -> bool:
+    """Whether what follows the last chunk is events that were being written, then free room."""
+    if len(data) - start < fmt.CHUNK_HEADER.size or len(data) & (len(data) - 1):
+        return False  # Only a segment that is still at its reserved size can have such a tail.
+    words, inverse = fmt.CHUNK_HEADER.unpack_from(data, start)[3:5]
+    return bool(words ^ inverse != 0xFFFF)  # Else it is a chunk that has lost its magic.

@@ -1,0 +1,53 @@
+"""The recorder.
+
+The best of 15 rounds of 200,000 pairs, taking turns with nvtx, which has no tool attached. The
+recording is on the local disk. Imports are the best of 15 fresh interpreters.
+"""
+
+import tempfile
+from collections.abc import Iterator
+
+import nvtx
+from measure import Row, best_seconds, import_seconds
+
+from stepscope.core import record
+from stepscope.core.plugin import Label, begin, end
+
+PAIRS = 200_000
+
+
+def ours() -> None:
+    label = Label("x")
+    for _ in range(PAIRS):
+        begin(label)
+        end(label)
+
+
+def theirs() -> None:
+    push, pop = nvtx.push_range, nvtx.pop_range
+    for _ in range(PAIRS):
+        push("x")
+        pop()
+
+
+def run() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as directory, record(directory):
+        best = best_seconds({"ours": ours, "nvtx": theirs})
+    ratio = best["ours"] / best["nvtx"]
+    yield Row(
+        "`begin` and `end`, recording",
+        f"{best['ours'] / PAIRS * 1e9:.0f} ns ({ratio:.2f}×)",
+        f"nvtx `push_range` and `pop_range`: {best['nvtx'] / PAIRS * 1e9:.0f} ns",
+        "at most 0.4×",
+        ratio <= 0.4,
+    )
+    logging = import_seconds("logging")
+    for module, limit_ms in (("stepscope.core", 15), ("stepscope", 20)):
+        extra_ms = (import_seconds(module) - logging) * 1e3
+        yield Row(
+            f"`import {module}`",
+            f"{extra_ms:+.1f} ms",
+            f"`import logging`: {logging * 1e3:.1f} ms",
+            f"at most +{limit_ms} ms",
+            extra_ms <= limit_ms,
+        )
