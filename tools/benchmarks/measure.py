@@ -1,5 +1,6 @@
 """What every benchmark shares: a row of results, and timing beside a peer."""
 
+import os
 import subprocess
 import sys
 import time
@@ -32,4 +33,6 @@ def best_seconds(rivals: Mapping[str, Callable[[], object]], rounds: int = 15) -
 def import_seconds(module: str, rounds: int = 15) -> float:
     """The fastest import of `module` in a fresh interpreter."""
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds))
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has its bytecode.
+    command = [sys.executable, "-c", code]
+    return min(float(subprocess.check_output(command, env=env)) for _ in range(rounds))

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "crc32.h"
 #include "label.h"
 
@@ -32,6 +33,7 @@ static _Thread_local Thread this_thread;
 
 static struct {
     atomic_flag lock;
+    Clock clock;
     Storage storage;
     uint64_t *chunk; /* its header, or NULL between chunks */
     uint64_t *chunk_limit;
@@ -150,10 +152,7 @@ static inline int append(StepscopeKind kind, StepscopeLabel *label, uint64_t key
     bool has_id = kind == STEPSCOPE_START || kind == STEPSCOPE_STOP;
     uint64_t task = has_id ? 0 : key;
 
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
-
+    int64_t now = clock_now(&stream.clock);
     size_t most = LANE_WORDS + 3 + WORDS(bytes.size) + (label ? 2 + WORDS(label->size) : 0);
     if (stream.chunk == NULL || (size_t)(stream.chunk_limit - stream.storage.cursor) < most ||
         now - stream.base >= LONGEST_OFFSET) {
@@ -274,5 +273,6 @@ int stream_prepare(void (*on_failure)(void)) {
     }
     stream.on_failure = on_failure;
     crc_prepare();
+    clock_prepare(&stream.clock);
     return pthread_atfork(lock, unlock, leave_parents_stream);
 }

@@ -1,7 +1,6 @@
 """A daemon thread that steps aside for a fork."""
 
 import os
-import signal
 import sys
 import threading
 import weakref
@@ -52,6 +51,8 @@ class Background:
 
     def _run(self, stopping: threading.Event) -> None:
         if sys.platform != "win32":  # A signal that lands here would not wake the main thread.
+            import signal
+
             faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
         self._work(stopping)

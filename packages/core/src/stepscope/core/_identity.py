@@ -49,7 +49,7 @@ def describe(*, forked: bool) -> dict[str, Any]:
         "parent_pid": os.getppid(),
         "birth": birth(os.getpid()),
         "command": " ".join(sys.orig_argv)[:1000],
-        "worker": forked or "--multiprocessing-fork" in sys.orig_argv,
+        "worker": forked or any(arg.startswith("from multiprocessing.") for arg in sys.orig_argv),
         "rank": _placement.launched_rank(),
         "world_size": _placement.world_size(),
         "attempt": _placement.attempt(),

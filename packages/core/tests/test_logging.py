@@ -1,0 +1,137 @@
+import contextlib
+import io
+import json
+import logging
+import sys
+
+import pytest
+
+from stepscope.core import Log, get_logger, read, record
+from stepscope.core.plugin import guard_console, is_user_file, rank
+
+SAY = """
+from stepscope.core import configure_logging, get_logger
+configure_logging()
+configure_logging(format="{}")
+provide_context("step", lambda: 12)
+provide_context("options", lambda: {{"amp": 0.3}})
+get_logger("train").info("hello %s", "there")
+get_logger("train").warning("careful")
+"""
+
+
+def test_loggers_are_standard_ones_under_stepscope():
+    assert (
+        get_logger("train") is get_logger("stepscope.train") is logging.getLogger("stepscope.train")
+    )
+
+
+def test_importing_changes_nothing_and_needs_only_the_standard_library(python):
+    done = python("""
+        import logging, threading
+        print(logging.root.handlers, logging.getLogger("stepscope").handlers)
+        print(logging.Logger.callHandlers.__code__.co_name, threading.active_count())
+        print([name for name in ("numpy", "torch", "click", "rich") if name in sys.modules])
+    """)
+    assert done.stdout.splitlines() == ["[] []", "callHandlers 1", "[]"]
+
+
+def test_readable_lines_carry_rank_and_context(python):
+    first, _ = python(SAY.format("text")).stderr.splitlines()
+    assert first.endswith("INFO    [rank 0, step 12, amp=0.3] stepscope.train: hello there")
+
+
+def test_other_ranks_print_only_warnings(python):
+    line = json.loads(python(SAY.format("json"), RANK="3").stderr)
+    assert line | {"time": 0} == {
+        "time": 0,
+        "level": "WARNING",
+        "rank": 3,
+        "logger": "stepscope.train",
+        "message": "careful",
+        "step": 12,
+        "options": {"amp": 0.3},
+    }
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, 0),
+        ({"SLURM_PROCID": "5"}, 5),
+        ({"SLURM_PROCID": "1", "RANK": "9"}, 9),
+        ({"OMPI_COMM_WORLD_RANK": "2", "SLURM_PROCID": "0"}, 2),
+        ({"PMI_RANK": "4", "RANK": ""}, 4),
+        ({"LOCAL_RANK": "1"}, 1),
+        ({"LOCAL_RANK": "1", "SLURM_NNODES": "2", "SLURM_PROCID": "9"}, 9),
+    ],
+)
+def test_rank_comes_from_the_launcher(monkeypatch, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert rank() == expected
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "logging.basicConfig(level='INFO', format='mine %(message)s')",
+        "logging.info(1); logging.basicConfig(level=20, format='mine %(message)s', force=True)",
+        """logging.config.dictConfig({
+            "version": 1, "root": {"level": "INFO", "handlers": ["h"]},
+            "formatters": {"f": {"format": "mine %(message)s"}},
+            "handlers": {"h": {"class": "logging.StreamHandler", "formatter": "f"}}})""",
+    ],
+)
+def test_the_users_logging_works_as_ever_and_is_recorded(recorder, python, out, setup):
+    done = python(f"""
+        import logging.config
+        provide_context("step", lambda: 4)
+        with record("out"):
+            {setup}
+            logging.getLogger("app").debug("too quiet")
+            logging.getLogger("app").info("loss %.1f", 0.5)
+    """)
+    assert done.stderr == "mine loss 0.5\n"
+    (line,) = read(out).processes[0].events(Log)
+    assert (line.label.name, line.level, line.message) == ("app", 20, "loss 0.5")
+    assert line.context == {"step": 4}
+    assert "script.py:" in line.location
+
+
+def test_what_a_loggers_filter_rejects_is_not_recorded(out):
+    logger, original = logging.Logger("private"), logging.Logger.callHandlers
+    logger.addHandler(logging.NullHandler())
+    logger.addFilter(lambda line: "secret" not in line.msg)
+    with record(out):
+        logger.error("a secret")
+        logger.error("%d", "a bad format")
+        logger.error("failed", exc_info=ValueError("why"))
+    assert [line.message for line in read(out).processes[0].events()] == ["failed\nValueError: why"]
+    assert logging.Logger.callHandlers is original
+
+
+def test_the_console_guard_wraps_console_lines_only(capsys):
+    @contextlib.contextmanager
+    def guard():
+        print("clear", file=sys.stderr)
+        yield
+        print("redraw", file=sys.stderr)
+
+    logger, file = logging.Logger("app"), io.StringIO()
+    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(logging.StreamHandler(file))
+    logger.handlers[0].setLevel(logging.WARNING)
+    remove = guard_console(guard)
+    logger.info("quiet")
+    logger.warning("loud")
+    remove()
+    logger.warning("after")
+    assert capsys.readouterr().err.split() == ["clear", "loud", "redraw", "after"]
+    assert file.getvalue().split() == ["quiet", "loud", "after"]
+    assert "handle" not in vars(logging.StreamHandler)
+
+
+def test_user_code_is_told_from_libraries():
+    files = [__file__, logging.__file__, pytest.__file__, rank.__code__.co_filename, "<frozen os>"]
+    assert [is_user_file(file) for file in files] == [True, False, False, False, False]
