@@ -1,0 +1,154 @@
+"""Walking back from a non-finite value to the operation that made it.
+
+The first non-finite value of a run proves nothing, since healthy models are full of −inf masks.
+So the walk starts at the bad result, and follows only the inputs that can explain it.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+
+from stepscope.tracker._history import CHANGED, Op, Range, Value
+from stepscope.tracker._regions import contents
+
+# Operations through which a program puts an infinity in place on purpose.
+_FILLS = ("fill", "full", "scalar_tensor", "where", "pad", "scatter", "threshold")
+
+
+@dataclass(frozen=True)
+class Trail:
+    """How a bad value arose.
+
+    `path` runs from the value that was first bad to the one asked about. `mask` is the source of
+    a harmless infinity that the first one's operation read. `others` are further first values.
+    """
+
+    path: tuple[Value, ...]
+    mask: Value | None = None
+    others: tuple[Value, ...] = ()
+
+
+class Tracer:
+    """Answers questions about one history, and remembers what it has worked out."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Value, list[Value]] = {}
+        self._masks: dict[Value, bool] = {}
+
+    def trace(self, bad: Value) -> Trail:
+        """The trail that ends in `bad`. Of several origins, the earliest takes the blame."""
+        starts = self._bad_contents(bad)
+        towards: dict[Value, Value | None] = dict.fromkeys(starts)
+        waiting, firsts = deque(starts), []
+        while waiting:
+            value = waiting.popleft()
+            causes = self._causes(value)
+            if not causes:
+                firsts.append(value)
+            for cause in causes:
+                if cause not in towards:
+                    towards[cause] = value
+                    waiting.append(cause)
+        first, *others = sorted(firsts, key=lambda value: value.op.index if value.op else -1)
+        path = [first]
+        while (following := towards[path[-1]]) is not None:
+            path.append(following)
+        return Trail(tuple(path), self._mask_read_by(first), tuple(others))
+
+    def is_mask(self, value: Value) -> bool:
+        """Whether every infinity in `value` was put there on purpose."""
+        waiting = [value]
+        while waiting:
+            top = waiting[-1]
+            if top in self._masks:
+                waiting.pop()
+            elif _range(top).nan:
+                self._masks[top] = False
+            elif unknown := [p for p in self._bad_parents(top) if p not in self._masks]:
+                waiting += unknown
+            else:
+                self._masks[top] = self._judge_mask(top)
+        return self._masks[value]
+
+    def _judge_mask(self, value: Value) -> bool:
+        op, span = value.op, _range(value)
+        if op is None or op.name == "tensor":
+            weight = value.name is not None and value.name.role == "weight"
+            return not weight and span.low == -math.inf and span.high in (0, -math.inf)
+        parents = self._bad_parents(value)
+        meant = {end for parent in parents for end in _range(parent).infinities}
+        if op.constant is not None and any(word in op.name for word in _FILLS):
+            meant.add(op.constant)
+        return span.infinities <= meant and all(self._masks[parent] for parent in parents)
+
+    def _causes(self, value: Value) -> list[Value]:
+        """The inputs that passed their NaN or Inf on to `value`. With none, it was made there."""
+        if value.op is None:
+            return []
+        if self.is_mask(value):  # It was asked about itself, so the mask is the answer.
+            return self._bad_parents(value)
+        harmless_from = _takes_minus_infinity_from(value.op)
+        suspects = [
+            parent
+            for position, read in enumerate(value.op.inputs)
+            if read.bad and not (position >= harmless_from and _only_minus_infinity(read))
+            for parent in self._bad_contents(read)
+            if not self.is_mask(parent)
+        ]
+        alike = [parent for parent in suspects if _range(parent).nan == _range(value).nan]
+        return alike or suspects
+
+    def _mask_read_by(self, value: Value) -> Value | None:
+        mask = None
+        while parents := self._bad_parents(mask or value):
+            mask = parents[0]
+        return mask
+
+    def _bad_parents(self, value: Value) -> list[Value]:
+        if value not in self._parents:
+            reads = [read for read in value.op.inputs if read.bad] if value.op else []
+            self._parents[value] = [part for read in reads for part in self._bad_contents(read)]
+        return self._parents[value]
+
+    def _bad_contents(self, bad: Value) -> list[Value]:
+        parts = contents(bad)
+        if measured := [part for part in parts if part.bad]:
+            return measured
+        # Memory that was only ever read through a view has no range but the view's.
+        unmeasured = [replace(part, range=bad.range) for part in parts if part.range is None]
+        return unmeasured or [Value(None, bad.spec, bad.range, CHANGED)]
+
+
+def summary(trail: Trail) -> Value:
+    """A stand-in for the end of `trail` that leads to the same origin, and holds nothing else."""
+    first, last = trail.path[0], trail.path[-1]
+    if first.op is not None:
+        stubs = tuple(replace(read, op=None, range=_tamed(read)) for read in first.op.inputs)
+        first = replace(first, op=replace(first.op, inputs=stubs))
+    if last.op is None or len(trail.path) == 1:
+        return first
+    return replace(last, op=replace(last.op, inputs=(first,)))
+
+
+def _tamed(read: Value) -> Range | None:
+    # A mask cut off from its history would look like a bad input, and take the blame.
+    return None if read.bad else read.range
+
+
+def _takes_minus_infinity_from(op: Op) -> int:
+    """The position from which on −inf is an ordinary input to `op`."""
+    gradient = "backward" in op.name  # Then the incoming gradient comes first.
+    if "attention" in op.name:
+        return 3 + gradient
+    if "softmax" in op.name or op.name.rstrip("_") in ("exp", "exp2", "logsumexp", "sigmoid"):
+        return 0 + gradient
+    return len(op.inputs)
+
+
+def _only_minus_infinity(value: Value) -> bool:
+    return _range(value).infinities == {-math.inf}
+
+
+def _range(value: Value) -> Range:
+    assert value.range is not None, "only measured values are bad"
+    return value.range

@@ -1,0 +1,105 @@
+"""Writing a picture as DOT. All quoting of text happens here."""
+
+import functools
+import html
+import itertools
+from collections.abc import Iterator
+
+import graphviz  # type: ignore[import-untyped]
+
+from stepscope.tracker._picture import ALARM, INK, MUTED, Frame, Look, Node, Picture
+
+_FONT = "Helvetica,Arial,sans-serif"
+_LONGEST_TEXT = 300
+_EDGES = {
+    "solid": "",
+    "dashed": "style=dashed",
+    "alarm": f'color="{ALARM}" penwidth=1.8',
+    "dashed alarm": f'style=dashed color="{ALARM}" penwidth=1.8',
+}
+
+
+def to_dot(picture: Picture) -> str:
+    """The DOT source. Nodes are named by number, so no text of the user's becomes a name."""
+    graph = graphviz.Digraph(
+        "stepscope",
+        graph_attr={"fontname": _FONT, "fontsize": "11", "fontcolor": INK, "labeljust": "l"},
+        node_attr={"fontname": _FONT, "fontsize": "11", "fontcolor": INK, "height": "0.3"},
+        edge_attr={"fontname": _FONT, "fontsize": "9", "fontcolor": MUTED, "color": "#7b8794"},
+    )
+    graph.graph_attr.update(ranksep="0.24", nodesep="0.24", pad="0.15", newrank="true")
+    graph.node_attr.update(margin="0.12,0.04")
+    graph.edge_attr.update(arrowsize="0.6")
+    # Statements go straight into the body: `Digraph.node` quotes each attribute anew on each
+    # call, which is most of the time that a large graph takes.
+    graph.body.extend(_contents(picture, picture.top, itertools.count()))
+    for tail, head, style, label in picture.edges:
+        attributes = _EDGES[style] + (f" label={_quote('  ' + label)}" if label else "")
+        graph.body.append(f"\tn{tail} -> n{head}{f' [{attributes}]' if attributes else ''}\n")
+    if picture.legend:
+        graph.attr(label=_legend(picture.legend), labelloc="b")
+    return str(graph.source)
+
+
+def _contents(picture: Picture, frame: Frame, serial: Iterator[int]) -> Iterator[str]:
+    for index in frame.nodes:
+        node = picture.nodes[index]
+        yield f"\tn{index} [label={_label(node)} {_paint(node.look)}]\n"
+    for inner in frame.frames:
+        look = inner.look
+        yield (
+            f"\tsubgraph cluster_{next(serial)} {{\n"
+            f'\tgraph [label={_quote(inner.title)} style="rounded,filled" margin=9'
+            f' fillcolor="{look.fill}" color="{look.line}" penwidth={1.8 if look.bold else 0.8}]\n'
+        )
+        yield from _contents(picture, inner, serial)
+        yield "\t}\n"
+
+
+@functools.cache
+def _paint(look: Look) -> str:
+    if look.shape == "plain":
+        return f'shape=plaintext fontsize=9 fontcolor="{MUTED}" height=0.2'
+    style = "rounded,filled" if look.shape == "box" else "filled"
+    paint = f'shape={look.shape} style="{style}" fillcolor="{look.fill}" color="{look.line}"'
+    return f"{paint} penwidth=2.2" if look.bold else paint
+
+
+def _label(node: Node) -> str:
+    if not node.details:
+        return _quote(node.title)
+    rows = [_markup(node.title)] + [
+        f'<font point-size="9" color="{MUTED}">{_markup(line)}</font>' for line in node.details
+    ]
+    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+
+
+def _legend(legend: dict[str, Look]) -> str:
+    cells = [
+        f'<td bgcolor="{look.fill}" color="{look.line}" border="1">{_markup(name)}</td>'
+        for name, look in legend.items()
+    ]
+    rows = "".join(f"<tr>{''.join(cells[i : i + 4])}</tr>" for i in range(0, len(cells), 4))
+    table = f'<table border="0" cellspacing="5" cellpadding="3">{rows}</table>'
+    return f'<<font point-size="9">{table}</font>>'
+
+
+def _quote(text: str) -> str:
+    """`text` as a quoted string. Graphviz reads entities, such as ``&lt;``, even in these."""
+    plain = _printable(text).replace("\\", "\\\\").replace("&", "&amp;").replace('"', '\\"')
+    return '"' + plain.replace("\n", "\\n") + '"'
+
+
+def _markup(text: str) -> str:
+    """`text` for an HTML-like label, where Graphviz still expands escapes such as ``\\N``."""
+    escaped = html.escape(_printable(text).replace("\\", "\\\\"), quote=False)
+    return escaped.replace("]", "&#93;").replace("\n", "<br/>") or " "
+
+
+def _printable(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:
+        text = text[: _LONGEST_TEXT - 1] + "…"
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,36 @@
+"""`draw_model`: a picture of a model from one call of it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, overload
+
+from stepscope.tracker._overview_picture import overview_picture
+from stepscope.tracker._render import TIMEOUT, Inline, PathLike, format_of, save
+
+
+@overload
+def draw_model(model: Callable[..., Any], /, *inputs: Any, path: PathLike, **more: Any) -> Path: ...
+@overload
+def draw_model(model: Callable[..., Any], /, *inputs: Any, **more: Any) -> object: ...
+def draw_model(
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    path: PathLike | None = None,
+    depth: int | None = None,
+    expand: Iterable[str] = (),
+    timeout: float = TIMEOUT,
+    **keyword_inputs: Any,
+) -> object:
+    """Call ``model(*inputs, **keyword_inputs)``, and draw what its results derive from.
+
+    The call runs in eval mode with no gradients, so it changes no weight or statistic. Returns
+    `path`, or with none, a picture that a notebook shows. `depth` and `expand` are as in
+    `Graph.draw`.
+    """
+    from stepscope.tracker._torch.trial import try_out
+
+    if path is not None:
+        format_of(path)
+    picture = overview_picture(*try_out(model, inputs, keyword_inputs), depth, expand)
+    return Inline(picture) if path is None else save(picture, path, timeout)

@@ -1,0 +1,78 @@
+"""The public answers: an operation, and the origin of a NaN."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from stepscope.tracker import _story as story
+from stepscope.tracker._blame import Trail
+from stepscope.tracker._history import Op, Value
+from stepscope.tracker._render import TIMEOUT, Inline, PathLike, save
+from stepscope.tracker._trail_picture import trail_picture
+
+
+class Operation(NamedTuple):
+    """One recorded operation. The shape, dtype and device are its result's, or None with none.
+
+    In backward, `module`, `location` and `options` are those of the forward operation.
+    """
+
+    op: str
+    module: str | None
+    location: str
+    phase: str
+    options: Mapping[str, object]
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    device: str | None
+
+
+def operation(op: Op, result: Value | None) -> Operation:
+    site, spec = op.site, result and result.spec
+    facts = (spec.shape, spec.dtype, spec.device) if spec else (None, None, None)
+    module = op.call and op.call.path
+    return Operation(op.name, module, site.location, site.phase, dict(site.options), *facts)
+
+
+class Origin:
+    """Where a NaN or Inf was made. `str` tells its story.
+
+    Attributes:
+        op: The operation's name; in backward, that of the forward operation. For a value that
+            was bad when it came in, ``"input"``, ``"weight"``, ``"buffer"`` or ``"changed"``, and
+            the rest then describes its first use.
+        module: The module's path: ``""`` for the model itself, and None outside any module.
+        location: ``path:line``, or None if no tracked operation made or used the value.
+        phase: ``"forward"``, ``"backward"`` or ``"optimizer"``.
+        options: The option overrides that were in force.
+        chain: The operations that carried it, from the origin to the tensor asked about.
+    """
+
+    def __init__(self, trail: Trail, target: str | None = None) -> None:
+        self._trail, self._target = trail, target
+        maker, first = story.maker(trail), story.first_operation(trail)
+        self.op: str = (
+            (maker.site.gradient_of or maker.name) if maker else story.arrival(trail).role
+        )
+        self.module: str | None = first.call.path if first and first.call else None
+        self.location: str | None = first.site.location if first else None
+        self.phase: str = first.site.phase if first else "forward"
+        self.options: Mapping[str, object] = dict(first.site.options) if first else {}
+        self.chain = tuple(operation(value.op, value) for value in trail.path if value.op)
+        state = story.spoiled_state(trail)
+        if state and state.path and (self.op == state.role or self.phase == "optimizer"):
+            self.module = state.path.rpartition(".")[0]
+        # Told now, while the source lines are those that ran.
+        self._story = story.tell(trail, target)
+
+    def draw(self, path: PathLike, *, timeout: float = TIMEOUT) -> Path:
+        """Draw the path that the value took, to an svg, png, pdf or dot file."""
+        return save(trail_picture(self._trail, self._target), path, timeout)
+
+    def __str__(self) -> str:
+        return self._story
+
+    __repr__ = __str__
+
+    def _repr_svg_(self) -> str:
+        return Inline(trail_picture(self._trail, self._target))._repr_svg_()

@@ -1,0 +1,152 @@
+"""The picture of a program: titles, colours and frames for what an `Overview` has chosen."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from stepscope.tracker import _wording as say
+from stepscope.tracker._blame import Tracer
+from stepscope.tracker._history import Call, Value
+from stepscope.tracker._outline import Part
+from stepscope.tracker._overview import Item, Overview
+from stepscope.tracker._picture import (
+    NEUTRAL,
+    PALETTE,
+    TAINTED,
+    VALUE,
+    Edge,
+    Frame,
+    Look,
+    Node,
+    Picture,
+)
+
+_FRAMES = (Look("#f8f9fb", "#c3cad4"), Look("#ffffff", "#c3cad4"))
+_FOLD = Look("#f2f7ff", "#5b8fd9", bold=True)
+_STUB = Look("", "", "plain")
+_BLUE, _ORANGE, _VIOLET, _TEAL, _YELLOW, _PINK, _GREEN, _ = PALETTE
+# The first word that a module's class name holds decides its colour.
+_FAMILIES = {
+    "norm": _YELLOW,
+    "attention": _ORANGE,
+    "embed": _PINK,
+    "pool": _TEAL,
+    **dict.fromkeys(["dropout", "identity", "flatten"], NEUTRAL),
+    **dict.fromkeys(["linear", "conv"], _BLUE),
+    **dict.fromkeys(["relu", "gelu", "silu", "tanh", "sigmoid", "softmax", "activation"], _GREEN),
+}
+
+
+def overview_picture(
+    values: Sequence[Value],
+    results: Sequence[tuple[str, Value]],
+    depth: int | None = None,
+    expand: Iterable[str] = (),
+) -> Picture:
+    """A picture of the operations that made `values`, or only those behind `results`."""
+    return _Painter(Overview(values, results, expand), depth).picture
+
+
+class _Painter:
+    def __init__(self, overview: Overview, depth: int | None) -> None:
+        self.picture = picture = Picture(narrow="Pass a smaller depth=, a narrower expand=, or of=")
+        self._overview, self._layout, self._tracer = overview, overview.choose(depth), Tracer()
+        self._placed: dict[Item, tuple[int, Frame]] = {}
+        self._add_children(overview.outline.root, picture.top, "", 0)
+        for item in self._layout.items:
+            if isinstance(item, Value):
+                title = item.name.path if item.name and item.name.path else "input"
+                self._place(item, self._oval(title, item), picture.top)
+            elif isinstance(item, str):
+                self._place(item, self._oval(item, overview.results[item]), picture.top)
+        index = {item: placed[0] for item, placed in self._placed.items()}
+        picture.edges += [Edge(index[tail], index[head]) for tail, head in self._layout.edges]
+        for tail, head in self._layout.cut:
+            path = tail.call.path if isinstance(tail, Part) and tail.call else ""
+            title = f"from {path or picture.nodes[index[tail]].title}"
+            stub = picture.add(Node(title, _STUB), self._placed[head][1])
+            picture.edges.append(Edge(stub, index[head], "dashed"))
+
+    def _place(self, item: Item, node: Node, frame: Frame) -> None:
+        self._placed[item] = self.picture.add(node, frame), frame
+
+    def _add_children(self, part: Part, frame: Frame, prefix: str, level: int) -> None:
+        for child in part.children:
+            if child not in self._layout.opened:
+                self._place(child, self._box(child, prefix), frame)
+            elif child.repeats == 1 and (child.call is None or _only_wraps(child)):
+                self._add_children(child, frame, prefix, level)
+            else:
+                title = "  ".join(filter(None, [_names(child, prefix), _kind(child)]))
+                look = _FOLD if child.repeats > 1 else _FRAMES[level % 2]
+                frame.frames.append(inner := Frame(title, look))
+                inside = f"{child.call.path}." if child.call else prefix
+                self._add_children(child, inner, inside, level + 1)
+
+    def _oval(self, title: str, value: Value) -> Node:
+        look = TAINTED._replace(shape="ellipse") if self._is_bad(value) else VALUE
+        return Node(title, look, (say.tensor(value.spec),))
+
+    def _box(self, part: Part, prefix: str) -> Node:
+        last = part.ops[-1]
+        made = self._overview.made.get(last)
+        details = [_names(part, prefix), say.shape(made.spec) if made else ""]
+        if part.call is not None:
+            kind = part.call.kind.lower()
+            look = next((look for word, look in _FAMILIES.items() if word in kind), _VIOLET)
+            title = _kind(part)
+        else:
+            look, title = NEUTRAL, f"{_listing(part)} {_kind(part)}".strip()
+            if not part.children and (last.call is None or last.site.library_location is None):
+                details.append(say.brief(last.site.location))
+        if made and made.spec.dtype != "float32":
+            details[1] += f" {made.spec.dtype}"
+        weights = {weight for op in part.ops for weight in self._overview.weights[op]}
+        if size := sum(math.prod(weight.spec.shape) for weight in weights):
+            details.append(f"{_rounded(size)} weights{' each' * (part.repeats > 1)}")
+        if last.site.phase != "forward":
+            title = f"{title} ({last.site.phase})"
+        if made and self._is_bad(made):
+            look = TAINTED
+            details.append(say.badness(made.range))
+        if part.repeats > 1:
+            look = look._replace(bold=True)
+        return Node(title, look, (" · ".join(filter(None, details)),))
+
+    def _is_bad(self, value: Value) -> bool:
+        return value.bad and not self._tracer.is_mask(value)
+
+
+def _only_wraps(part: Part) -> bool:
+    """Whether a frame would hold a single module, and so add nothing to that one's path."""
+    return len(part.children) == 1 and part.children[0].call is not None
+
+
+def _kind(part: Part) -> str:
+    """Such as ``GPT2Block × 12``."""
+    kind = part.call.kind if part.call else ""
+    return f"{kind} × {part.repeats}".strip() if part.repeats > 1 else kind
+
+
+def _names(part: Part, prefix: str) -> str:
+    """The paths that `part` covers, from its frame on: ``attn``, or ``h.0–11``."""
+    calls: list[Call | None] = [part.call] if part.call else [c.call for c in part.children]
+    paths = [call.path.removeprefix(prefix) for call in [*calls, part.last] if call]
+    if not paths or paths[0] == paths[-1]:
+        return "".join(paths[:1])
+    stem, dot, _ = paths[0].rpartition(".")
+    return f"{paths[0]}–{paths[-1].removeprefix(stem + dot)}"
+
+
+def _listing(part: Part) -> str:
+    """The first few kinds of module or operation in `part`."""
+    if not part.children:
+        return part.ops[0].name
+    names = list(dict.fromkeys(c.call.kind if c.call else c.ops[0].name for c in part.children))
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]}, …, {names[-1]}"
+
+
+def _rounded(number: int) -> str:
+    for unit, size in ("B", 1e9), ("M", 1e6), ("k", 1e3):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return str(number)

@@ -1,0 +1,73 @@
+"""Every private name of torch's that the tracker uses. The tests pin what each one does."""
+
+import os
+from typing import Any
+
+import torch
+from torch.utils import _python_dispatch, _pytree
+
+DispatchMode: Any = _python_dispatch.TorchDispatchMode
+FOLDER = os.path.dirname(torch.__file__) + os.sep
+# Files whose frames, when they are on the stack, say what kind of work an operation is part of.
+ENGINE_FILE = os.path.join(FOLDER, "autograd", "graph.py")
+CHECKPOINT_FILE = os.path.join(FOLDER, "utils", "checkpoint.py")
+OPTIMIZER_FILE = os.path.join(FOLDER, "optim", "optimizer.py")
+SCALER_FILE = os.path.join(FOLDER, "amp", "grad_scaler.py")
+
+running_autograd_node: Any = torch._C._current_autograd_node
+next_sequence_number: Any = torch._C._autograd._get_sequence_nr
+# A context in which no dispatch mode sees operations, for the tracker's own.
+unobserved: Any = torch._C._DisableTorchDispatch
+no_torch_function: Any = torch._C.DisableTorchFunction
+
+
+def sequence_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def schema(op: object) -> Any:
+    """None for a higher-order operator, such as `torch.cond`."""
+    return getattr(op, "_schema", None)
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    return bool(torch._C._has_storage(tensor))
+
+
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    """`values()` refuses a COO tensor that is not coalesced, as gradients are."""
+    return tensor._values() if tensor.is_sparse else tensor.values()
+
+
+def tensors_in(tree: object) -> list[tuple[str, torch.Tensor]]:
+    """The tensors in nested lists, dicts and registered classes, each with its dotted path."""
+    return [
+        (".".join(str(key).strip(".[]'") for key in keys), leaf)
+        for keys, leaf in _pytree.tree_leaves_with_path(tree)
+        if isinstance(leaf, torch.Tensor)
+    ]
+
+
+def is_wrapper(kind: type) -> bool:
+    """Whether tensors of this class, like `DTensor`, do their work on plain tensors inside."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
+def unwrapped(tensor: Any) -> list[torch.Tensor]:
+    if not is_wrapper(type(tensor)):
+        return [tensor]
+    parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+    return [plain for part in parts if isinstance(part, torch.Tensor) for plain in unwrapped(part)]
+
+
+def leave(mode: Any) -> None:
+    """Exit `mode`, even from under modes that were entered after it."""
+    stack = _python_dispatch._get_current_dispatch_mode_stack()
+    if mode not in stack:
+        return
+    above = stack[stack.index(mode) + 1 :]
+    for other in reversed(above):
+        DispatchMode.__exit__(other, None, None, None)
+    mode.__exit__(None, None, None)
+    for other in above:
+        DispatchMode.__enter__(other)

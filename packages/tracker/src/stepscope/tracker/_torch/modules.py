@@ -1,0 +1,62 @@
+"""Which module is running, and what it and its weights are called."""
+
+import weakref
+from types import FrameType
+
+import torch
+from torch import nn
+
+from stepscope.tracker._history import Call, Name
+from stepscope.tracker._torch import internals
+
+_UNNAMED_WEIGHT = Name("weight")
+
+
+class Modules:
+    """Paths come from the model given, or else from the outermost module that is called."""
+
+    def __init__(self, model: nn.Module | None) -> None:
+        self.call: Call | None = None
+        self._paths: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
+        self._state: dict[int, tuple[weakref.ref[nn.Module], str, Name]] = {}
+        if model is not None:
+            self._adopt(model, "")
+
+    def enter(self, module: nn.Module, caller: FrameType) -> None:
+        kind = type(module).__name__
+        if module not in self._paths and self.call is None:
+            self._adopt(_owner(module, caller), "")
+        elif module not in self._paths and self.call is not None:  # Made on the fly.
+            self._adopt(module, f"{self.call.path}.{kind}".lstrip("."))
+        self.call = Call(self._paths[module], kind, self.call)
+
+    def leave(self) -> None:
+        self.call = self.call and self.call.parent
+
+    def name_of(self, tensor: torch.Tensor) -> Name | None:
+        """None unless `tensor` is a parameter or a buffer."""
+        if known := self._state.get(id(tensor)):
+            owner, attribute, name = known
+            if getattr(owner(), attribute, None) is tensor:  # Ids are reused.
+                return name
+        return _UNNAMED_WEIGHT if type(tensor) is nn.Parameter else None
+
+    def _adopt(self, root: nn.Module, prefix: str) -> None:
+        for path, module in root.named_modules(prefix=prefix):
+            self._paths[module] = path
+            weights = module.named_parameters(path, recurse=False)
+            buffers = module.named_buffers(path, recurse=False)
+            named = [(tensor, Name("weight", name)) for name, tensor in weights]
+            named += [(tensor, Name("buffer", name)) for name, tensor in buffers]
+            for tensor, name in named:
+                self._state[id(tensor)] = weakref.ref(module), name.path.rpartition(".")[2], name
+
+
+def _owner(module: nn.Module, caller: FrameType) -> nn.Module:
+    """The model whose method, such as `training_step`, is calling `module`; else `module`."""
+    code = caller.f_code
+    if code.co_varnames[:1] == ("self",) and not code.co_filename.startswith(internals.FOLDER):
+        owner = caller.f_locals.get("self")
+        if isinstance(owner, nn.Module) and any(part is module for part in owner.modules()):
+            return owner
+    return module

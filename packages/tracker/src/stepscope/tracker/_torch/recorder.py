@@ -1,0 +1,190 @@
+"""Turning each call of an operator into an `Op` and its `Value`s."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from stepscope.tracker._blame import Tracer, summary
+from stepscope.tracker._history import CHANGED, Call, Op, Range, Site, Value
+from stepscope.tracker._torch import internals
+from stepscope.tracker._torch.effects import Effects
+from stepscope.tracker._torch.memory import Memory
+from stepscope.tracker._torch.modules import Modules
+from stepscope.tracker._torch.ranges import Gauge
+from stepscope.tracker._torch.sites import Sites
+
+_REARRANGE = {"view", "unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand"}
+
+
+@dataclass(slots=True)
+class Begun:
+    """An operation whose inputs have been read, and that has yet to run."""
+
+    op: Op
+    read: list[torch.Tensor] = field(default_factory=list)
+    written: list[torch.Tensor] = field(default_factory=list)
+    statistics: list[torch.Tensor] = field(default_factory=list)
+
+
+class Recorder:
+    """`ops` holds every operation in order, and `outputs` what they made, in the same order."""
+
+    def __init__(self, model: torch.nn.Module | None, check_nan: bool) -> None:
+        self.ops: list[Op] = []
+        self.outputs: list[Value] = []
+        self.modules = Modules(model)
+        self.check_nan = check_nan
+        self._memory, self._gauge, self._sites = Memory(), Gauge(), Sites()
+        self._serial = itertools.count()
+
+    def begin(self, effects: Effects, args: Any, kwargs: dict[str, Any]) -> list[Begun]:
+        """Read the inputs, before the operator can overwrite them."""
+        site, call = self._sites.here(self.modules.call)
+        names = effects.parameters or map(str, range(len(args)))
+        given = dict(zip(names, args, strict=False), **kwargs)
+        if not effects.zipped:
+            return [self._begin(effects, given, site, call)]
+        lists = {name: each for name, each in given.items() if isinstance(each, list) and each}
+        return [
+            self._begin(effects, given | dict(zip(lists, row, strict=True)), site, call)
+            for row in zip(*lists.values(), strict=True)
+        ]
+
+    def end(self, effects: Effects, begun: list[Begun], result: object) -> None:
+        results = result if effects.zipped and isinstance(result, list) else [result] * len(begun)
+        for each, returned in zip(begun, results, strict=True):
+            self._end(effects, each, list(_tensors(returned)))
+
+    def value_of(self, tensor: torch.Tensor) -> Value:
+        value = self._memory.read(tensor, self._merge)
+        if value.name is None:
+            value.name = self.modules.name_of(tensor)
+        return value
+
+    def values_in(self, tensor: torch.Tensor) -> list[Value]:
+        """The value of `tensor`, or those of the plain tensors that it wraps."""
+        return [self.value_of(part) for part in internals.unwrapped(tensor)]
+
+    def bad_values(self, tensors: list[torch.Tensor]) -> list[tuple[torch.Tensor, Value]]:
+        """Those of `tensors` that are not finite now, whatever was recorded, with their values."""
+        for tensor in tensors:
+            if not isinstance(tensor, torch.Tensor):
+                raise TypeError(f"expected a tensor, not {type(tensor).__name__}")
+        parts = [(whole, part) for whole in tensors for part in internals.unwrapped(whole)]
+        spans = [self._gauge.measure(part) for _, part in parts]
+        self._gauge.settle()
+        found = []
+        for (whole, part), span in zip(parts, spans, strict=True):
+            if span is not None and not span.finite:
+                value = self.value_of(part)
+                value.range = value.range or span
+                found.append(
+                    (whole, value if value.bad else Value(None, value.spec, span, CHANGED))
+                )
+        return found
+
+    def settle(self) -> None:
+        self._gauge.settle()
+
+    def forget(self) -> None:
+        """Drop the history, but for the origins of the bad values that live on."""
+        self._gauge.settle()
+        tracer = Tracer()
+        kept = [
+            (cell, summary(tracer.trace(value)))
+            for cell, value in self._memory.live_writes()
+            if value.bad and not tracer.is_mask(value)
+        ]
+        self._memory.forget()
+        for cell, value in kept:
+            self._memory.write(cell, value)
+        self._sites.forget()
+        self.ops.clear()
+        self.outputs.clear()
+
+    def _begin(
+        self, effects: Effects, given: dict[str, Any], site: Site, call: Call | None
+    ) -> Begun:
+        begun = Begun(op := Op(effects.name, (), site, call, 0))
+        for name, argument in given.items():
+            if isinstance(argument, float) and not math.isfinite(argument):
+                op.constant = argument
+            elif isinstance(argument, torch.Tensor | list | tuple):
+                tensors = list(_tensors(argument))
+                if name in effects.written_in_training and given.get("training"):
+                    begun.statistics += tensors  # Training updates these, and does not use them.
+                    continue
+                if name not in effects.unread:
+                    begun.read += tensors
+                if name in effects.written:
+                    begun.written += tensors
+        op.inputs = tuple(map(self.value_of if effects.view else self._measured, begun.read))
+        return begun
+
+    def _end(self, effects: Effects, begun: Begun, returned: list[torch.Tensor]) -> None:
+        op, memory = begun.op, self._memory
+        op.index = next(self._serial)
+        self.ops.append(op)
+        self._sites.link(op, any(t.requires_grad for t in begun.read + begun.written))
+        made = {id(tensor): tensor for tensor in returned + begun.written + begun.statistics}
+        places = [(tensor, *memory.locate(tensor)) for tensor in made.values()]
+        if effects.view and begun.read:
+            # `reshape` and `to` may return a view or a copy.
+            if places and places[0][1] is memory.locate(begun.read[0])[0]:
+                op.role = "view"
+            else:
+                op.inputs = tuple(map(self._measured, begun.read))
+        for tensor, cell, spec in places:
+            self.outputs.append(value := Value(op, spec, None, self.modules.name_of(tensor)))
+            if op.role == "view":
+                memory.alias(cell, value)
+                continue
+            memory.write(cell, value)
+            if self.check_nan and not effects.unready:
+                value.range = self._gauge.measure(tensor)
+                if value.bad:
+                    self._recheck(begun)
+
+    def _measured(self, tensor: torch.Tensor) -> Value:
+        """Views and outside values are measured only when something computes with them."""
+        value = self.value_of(tensor)
+        if value.range is None and self.check_nan:
+            value.range = _inherited_range(value) or self._gauge.measure(tensor)
+        return value
+
+    def _recheck(self, begun: Begun) -> None:
+        """Before an operation can be blamed, see that nothing spoiled its inputs unseen."""
+        inputs = list(begun.op.inputs)
+        if begun.written or any(value.bad for value in inputs):
+            return
+        for position, tensor in enumerate(begun.read):
+            span = self._gauge.measure(tensor)
+            if span is not None and not span.finite:
+                inputs[position] = replace(inputs[position], op=None, range=span, name=CHANGED)
+        begun.op.inputs = tuple(inputs)
+
+    def _merge(self, parts: list[Value]) -> Value:
+        last = parts[-1].op
+        site, call = (last.site, last.call) if last else self._sites.here(None)
+        return Value(Op("merge", tuple(parts), site, call, -1, "merge"), parts[0].spec)
+
+
+def _inherited_range(value: Value) -> Range | None:
+    """The range of the value that `value` merely rearranges, if it does and that has one."""
+    while value.range is None and (op := value.op) and op.name in _REARRANGE and op.role == "view":
+        if op.inputs[0].spec.dtype != value.spec.dtype:
+            return None
+        value = op.inputs[0]
+    return value.range
+
+
+def _tensors(argument: object) -> Iterator[torch.Tensor]:
+    if isinstance(argument, torch.Tensor):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from _tensors(item)

@@ -1,0 +1,38 @@
+"""Variables and trackers, with which people describe their own pipelines."""
+
+import itertools
+from collections.abc import Iterable
+
+_serial = itertools.count(1)
+
+
+class Tracker:
+    """How a variable was obtained, and from which `inputs`.
+
+    Each subclass is a kind of tracker, and has its own colour in a picture. The `label` is what
+    the picture shows, and defaults to the name of the class.
+    """
+
+    def __init__(self, inputs: Iterable["Variable"] = (), label: str | None = None) -> None:
+        self.id = f"tracker_{next(_serial)}"
+        self.inputs = list(inputs)
+        self.label = label
+
+    def __str__(self) -> str:
+        return type(self).__name__ if self.label is None else str(self.label)
+
+
+class DummyTracker(Tracker):
+    """Computed, with no source to trace back to. A picture does not follow its inputs."""
+
+
+class Variable:
+    """A value, shown as `str(value)`. With no `tracker`, it gets a `DummyTracker`."""
+
+    def __init__(self, value: object, tracker: Tracker | None = None) -> None:
+        self.id = f"variable_{next(_serial)}"
+        self.value = value
+        self.tracker = DummyTracker() if tracker is None else tracker
+
+    def __str__(self) -> str:
+        return str(self.value)
