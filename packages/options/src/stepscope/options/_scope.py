@@ -1,0 +1,112 @@
+"""`OptionsScope`, and how its entry and exit are reported."""
+
+from collections.abc import Callable
+from logging import DEBUG, Logger
+from typing import Any, Self, TypeVar
+
+from stepscope.core.plugin import Label, is_recording, start, stop
+from stepscope.options._decoration import cover
+from stepscope.options._layers import Layer, caller, place, process_values
+from stepscope.options._registry import find
+from stepscope.options._stack import get_top, pop, set_top
+from stepscope.options._tracing import is_tracing, live
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_RANGE = Label("OptionsScope", "stepscope.options")
+
+
+class OptionsScope(Layer):
+    """Sets options for a `with` block or a decorated function. None means "inherit".
+
+        with OptionsScope(serial_factor=6, serial_mode="output_channels"):
+            y = linear(x, weight)
+
+    Values are checked when the scope is made. It keeps no state, so it can be entered again,
+    within itself, and by many threads and tasks at once.
+
+    A `with` block in a generator stays open while the generator is suspended, as any `with`
+    block does. Decorate the generator, and all its scopes are suspended with it.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        /,
+        amp: float | str | None = None,
+        partialtype: str | None = None,
+        serial_factor: int | str | None = None,
+        serial_mode: str | None = None,
+        **others: object,
+    ) -> None:
+        # Spelt out, because a loop over the four would slow every scope.
+        values = {}
+        if amp is not None:
+            values["amp"] = _AMP(amp)
+        if partialtype is not None:
+            values["partialtype"] = _PARTIALTYPE(partialtype)
+        if serial_factor is not None:
+            values["serial_factor"] = _SERIAL_FACTOR(serial_factor)
+        if serial_mode is not None:
+            values["serial_mode"] = _SERIAL_MODE(serial_mode)
+        for name in others:
+            option = find(name)
+            if others[name] is not None:
+                values[name] = option._clean(others[name])
+        self._values = values
+        self._where = None if is_tracing() else caller()
+
+    def __enter__(self) -> Self:
+        if is_tracing():
+            live.entered = (*live.entered, self._values)
+            return self
+        below = get_top()
+        values = below[0] | self._values
+        logger = values.get("logger") or process_values["logger"]
+        if logger.isEnabledFor(DEBUG) or is_recording():
+            set_top((values, below, self, self._report_entry(logger)))
+        else:
+            set_top((values, below, self, None))
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if is_tracing() and live.entered:
+            live.entered = live.entered[:-1]
+        elif (report := pop(self)) is not None:
+            logger, range_id = report
+            if range_id is not None:
+                stop(range_id)
+            logger.debug("exit %r", self)
+
+    def _report_entry(self, logger: Logger) -> tuple[Logger, int | None]:
+        logger.debug("enter %r from %s", self, place(self._where))
+        # Not a nesting range: the scopes of tasks and generators overlap on one thread.
+        return logger, start(_RANGE, self._values) if is_recording() else None
+
+    def copy(self) -> "OptionsScope":
+        """An equal scope. torch.compile cannot enter one made outside it, but can enter a copy."""
+        twin = OptionsScope()
+        twin._values = self._values
+        if not is_tracing():
+            twin._where = self._where
+        return twin
+
+    def __call__(self, function: F) -> F:
+        """Decorate a function, coroutine function, generator or asynchronous generator."""
+        if isinstance(function, type) or not callable(function):
+            raise TypeError(f"OptionsScope decorates functions and methods, not {function!r}")
+        return cover(self._enterable, function)
+
+    def _enterable(self) -> "OptionsScope":
+        return self.copy() if is_tracing() else self
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self._values.items())
+        return f"OptionsScope({values})"
+
+
+_AMP = find("amp")._clean
+_PARTIALTYPE = find("partialtype")._clean
+_SERIAL_FACTOR = find("serial_factor")._clean
+_SERIAL_MODE = find("serial_mode")._clean

@@ -1,0 +1,74 @@
+import contextlib
+import functools
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint as torch_checkpoint
+
+from stepscope.options import REGISTRY, OptionsScope
+from stepscope.options.nn import checkpoint, chunked, linear, linear_cross_entropy, matmul
+
+SCOPE = OptionsScope(serial_factor=3, serial_mode="reducing_dim")
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpoint_recomputes_under_the_options_of_the_forward_pass(reentrant):
+    scale = REGISTRY.register("scale", 1.0)
+    shift = REGISTRY.register("shift", 0.0)
+    x = torch.ones(1, requires_grad=True)
+    with OptionsScope(scale=3):
+        y = checkpoint(lambda x: (x * scale.get() + shift.get()) ** 2, x, use_reentrant=reentrant)
+    REGISTRY.update("shift", 5)
+    y.backward()
+    assert x.grad.item() == 18
+
+
+def gradients(wrap, forward_scope, backward_scope):
+    """Those of a function that uses every operation, and whose dropout depends on the chunks."""
+    torch.manual_seed(0)
+    x, weight = (torch.randn(6, 6, requires_grad=True) for _ in range(2))
+    block = chunked(nn.Sequential(nn.Linear(6, 6), nn.Dropout()))
+
+    def inner(x):
+        with OptionsScope(partialtype="half"):
+            return matmul(x, weight).sin()
+
+    def function(x):
+        x = linear(wrap(inner)(linear(x, weight).tanh()), weight)
+        return linear_cross_entropy(block(x), weight, torch.arange(6)).square()
+
+    with forward_scope:
+        loss = wrap(function)(x)
+    with backward_scope:
+        loss.backward()
+    return x.grad, weight.grad, *(parameter.grad for parameter in block.parameters())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("forward", [contextlib.nullcontext(), SCOPE])
+@pytest.mark.parametrize(
+    "backward", [contextlib.nullcontext(), SCOPE, OptionsScope(serial_factor=5)]
+)
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_operations_are_right_under_torchs_own_nested_checkpoints(reentrant, forward, backward):
+    """This also fails if torch renames the private attributes that the replay uses."""
+
+    def wrap(function):
+        return functools.partial(torch_checkpoint, function, use_reentrant=reentrant)
+
+    expected = gradients(lambda function: function, forward, backward)
+    assert_close(gradients(wrap, forward, backward), expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_each_recomputation_chunks_as_the_forward_pass_did(products, reentrant):
+    x, weight = torch.randn(4, 9, requires_grad=True), torch.ones(5, 9, dtype=torch.int8)
+    with SCOPE:
+        y = torch_checkpoint(lambda x: linear(x, weight).sin(), x, use_reentrant=reentrant)
+    for _ in range(2):
+        with products() as seen:
+            y.sum().backward(retain_graph=True)
+        assert seen.sizes == [(4, 3, 5)] * 3 + [(4, 5, 3)] * 3
+        assert REGISTRY.get("serial_factor") is None

@@ -1,0 +1,151 @@
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from stepscope.options import REGISTRY, OptionsScope
+from stepscope.options.nn import apply, checkpoint, chunked, linear, linear_cross_entropy, matmul
+
+# Raised by torch against itself while it compiles.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+ONE = torch.ones(1)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_compiled():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="eager"):
+    return torch.compile(function, fullgraph=True, backend=backend)
+
+
+def test_a_changed_value_is_never_stale():
+    scale = REGISTRY.register("scale", 1.0)
+    read = compiled(lambda x: x * scale.get() * (REGISTRY.get("serial_factor") or 1))
+    seen = [read(ONE), read(ONE)]
+    for value in (2, 3, 2):
+        with OptionsScope(scale=value):
+            seen.append(read(ONE))
+    REGISTRY.update("scale", 5)
+    seen.append(read(ONE))
+    with OptionsScope(serial_factor=2), ThreadPoolExecutor(1) as pool:
+        seen += [read(ONE), pool.submit(read, ONE).result()]
+    assert torch.cat(seen).tolist() == [1, 1, 2, 3, 2, 5, 10, 5]
+
+
+def test_equal_values_are_not_compiled_again():
+    graphs = []
+    shared = OptionsScope(amp=0.5)
+
+    def function(x):
+        with shared.copy():
+            return x * REGISTRY.get("serial_factor")
+
+    function = compiled(function, lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(3):
+        with OptionsScope(serial_factor=2):
+            assert function(ONE).item() == 2
+    assert len(graphs) == 1
+
+
+def test_scopes_are_made_entered_and_left_in_compiled_code(caplog):
+    REGISTRY.register("scale", 1.0, validator=lambda value: value > 0)
+
+    @OptionsScope(scale=7)
+    def decorated(x):
+        return x * REGISTRY.get("scale")
+
+    @compiled
+    def function(x):
+        with OptionsScope(0.5, "Float", 2, "none", memory_budget="1 KiB", scale=3):
+            with OptionsScope(scale=5):
+                inner = x * REGISTRY.get("scale") * REGISTRY.get("serial_factor")
+            outer = x * REGISTRY.get("scale") * REGISTRY.get("memory_budget")
+        return torch.cat([inner, outer, decorated(x), x * REGISTRY.get("scale")])
+
+    with caplog.at_level(logging.DEBUG, "stepscope"):
+        assert function(ONE).tolist() == [10, 3072, 7, 1]
+        with OptionsScope(scale=9):
+            assert function(ONE).tolist() == [10, 3072, 7, 9]
+            assert REGISTRY.get("scale") == 9
+    assert REGISTRY.explain("scale").layer == "default"
+
+
+def test_a_graph_break_or_an_error_inside_a_scope_leaks_nothing():
+    @torch.compiler.disable
+    def eager(fail):
+        if fail:
+            raise KeyError
+        return REGISTRY.get("serial_factor")
+
+    @torch.compile(backend="eager")
+    def function(x, fail):
+        with OptionsScope(serial_factor=3):
+            return (x + 1) * eager(fail) * REGISTRY.get("serial_factor")
+
+    assert function(ONE, False).item() == 18
+    with pytest.raises(KeyError):
+        function(ONE, True)
+    assert REGISTRY.get("serial_factor") is None
+
+
+def test_a_scope_entered_by_hand_spans_a_graph_break():
+    scope = OptionsScope(serial_factor=3)
+    eager = torch.compiler.disable(lambda: REGISTRY.get("serial_factor"))
+
+    @torch.compile(backend="eager")
+    def function(x):
+        scope.__enter__()
+        x = (x + 1) * eager() * REGISTRY.get("serial_factor")
+        scope.__exit__(None, None, None)
+        return x
+
+    assert [function(ONE).item(), function(ONE).item()] == [18, 18]
+    assert REGISTRY.get("serial_factor") is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"serial_factor": 2, "serial_mode": "reducing_dim"}, {"amp": 0.5, "memory_budget": 64}],
+)
+def test_products_compile_whole(outcome, options):
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in [(5, 4), (4, 4), (4,)])
+
+    def function(x):
+        with OptionsScope(**options):
+            return matmul(linear(x, weight, bias), weight)
+
+    expected = functional.linear(x, weight, bias) @ weight
+    actual = compiled(function, "aot_eager")(x)
+    assert_close(outcome(actual, x, weight, bias), outcome(expected, x, weight, bias))
+
+
+def test_apply_chunked_checkpoint_and_the_loss_compile_whole(outcome):
+    block, head = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), nn.Linear(4, 6)
+    x, target, in_chunks = torch.randn(4, 4), torch.arange(4), chunked(block)
+    parameters = (*block.parameters(), head.weight)
+    expected = functional.cross_entropy(block(block(x)) @ head.weight.t(), target)
+    apply(block, {"0": OptionsScope(serial_factor=2)})
+
+    def function(x):
+        return linear_cross_entropy(checkpoint(block, in_chunks(x)), head.weight, target)
+
+    function, expected = compiled(function, "aot_eager"), outcome(expected, *parameters)
+    for amp in (None, 0.5, 0.25):
+        with OptionsScope(amp=amp):
+            assert_close(outcome(function(x), *parameters), expected)
+
+
+def test_a_compiled_model_notices_apply_and_undo():
+    model, x = nn.Sequential(nn.Linear(8, 8)), torch.randn(3, 8)
+    fast, exact = compiled(model), model(x)
+    assert torch.equal(fast(x), exact)
+    with apply(model, {"0": OptionsScope(partialtype="half")}):
+        assert not torch.equal(fast(x), exact)
+    assert torch.equal(fast(x), exact)
