@@ -107,7 +107,11 @@ def feed_forward() -> Row:
 def run() -> Iterator[Row]:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    yield overhead("Read an option", "REGISTRY.get('amp')", "get_config()['assume_finite']", 3)
+    reads = "REGISTRY.get('amp')", "get_config()['assume_finite']"
+    yield overhead("Read an option", *reads, 3)
+    with OptionsScope(amp=0.5):
+        in_scope = overhead("Read an option that a scope set", *reads, 3)
+    yield in_scope
     yield overhead(
         "Enter and leave a scope",
         "with OptionsScope(serial_factor=6): pass",

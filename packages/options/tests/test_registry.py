@@ -165,6 +165,14 @@ def test_a_validator_refuses_by_returning_false_or_raising():
         assert repr(rate.get()) == "0.0"
 
 
+def test_a_function_default_allows_any_callable():
+    activation = REGISTRY.register("activation", abs)
+    with OptionsScope(activation=lambda x: 2 * x):
+        assert activation.get()(-1) == -2
+    with pytest.raises(OptionError, match="must be callable"):
+        OptionsScope(activation="relu")
+
+
 def test_only_the_same_option_can_be_registered_twice():
     REGISTRY.register("dropout", 0.1)
     REGISTRY.update("dropout", 0.5)

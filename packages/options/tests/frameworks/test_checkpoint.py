@@ -1,5 +1,7 @@
 import contextlib
 import functools
+import gc
+import weakref
 
 import pytest
 import torch
@@ -72,3 +74,22 @@ def test_each_recomputation_chunks_as_the_forward_pass_did(products, reentrant):
             y.sum().backward(retain_graph=True)
         assert seen.sizes == [(4, 3, 5)] * 3 + [(4, 5, 3)] * 3
         assert REGISTRY.get("serial_factor") is None
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoints_input_is_freed_without_the_garbage_collector(reentrant):
+    weight = torch.randn(4, 4, requires_grad=True)
+
+    def step():
+        x = weight * 2
+        with SCOPE:
+            y = torch_checkpoint(lambda x: linear(x, weight).sin(), x, use_reentrant=reentrant)
+        y.sum().backward()
+        return weakref.ref(x)
+
+    step()  # torch's first checkpoint imports modules, and those keep its frames.
+    gc.disable()
+    try:
+        assert step()() is None
+    finally:
+        gc.enable()

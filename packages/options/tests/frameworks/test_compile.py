@@ -126,6 +126,14 @@ def test_products_compile_whole(outcome, options):
     assert_close(outcome(actual, x, weight, bias), outcome(expected, x, weight, bias))
 
 
+def test_a_compiled_product_follows_new_shapes_and_factors():
+    function, weight = compiled(linear), torch.randn(4, 4)
+    for rows, factor in [(4, 2), (6, 2), (7, 3)]:
+        x = torch.randn(rows, 4)
+        with OptionsScope(serial_factor=factor, serial_mode="input_channels"):
+            assert_close(function(x, weight), x @ weight.t())
+
+
 def test_apply_chunked_checkpoint_and_the_loss_compile_whole(outcome):
     block, head = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), nn.Linear(4, 6)
     x, target, in_chunks = torch.randn(4, 4), torch.arange(4), chunked(block)

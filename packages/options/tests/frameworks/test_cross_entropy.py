@@ -67,6 +67,13 @@ def test_the_full_logits_are_never_held(peak_bytes, smoothing):
     assert peak < 1024 * 1000 * 4 / 3
 
 
+def test_a_retained_graph_gives_the_same_gradients_again():
+    x, head, _, target = problem()
+    loss = linear_cross_entropy(x, head, target)
+    first = torch.autograd.grad(3 * loss, (x, head), retain_graph=True)
+    assert_close(torch.autograd.grad(3 * loss, (x, head)), first)
+
+
 def test_torchs_own_is_used_where_it_exists():
     x, head, _, target = problem()
     with torch.autograd.profiler.profile() as profile:

@@ -1,3 +1,5 @@
+import logging
+
 import psutil
 import pytest
 import torch
@@ -175,7 +177,7 @@ def test_amp_is_a_share_of_total_memory(products):
 
 def test_a_hopeless_budget_warns_and_still_finishes(products, caplog):
     x = torch.randn(100, 100)
-    with OptionsScope(memory_budget=3), products() as seen:
+    with OptionsScope(memory_budget=3, logger=logging.getLogger(__name__)), products() as seen:
         output = matmul(x, x)
     assert_close(output, x @ x, rtol=1e-4, atol=1e-4)
     assert len(seen.sizes) <= 4096

@@ -137,6 +137,20 @@ def of_type(kind: Converter) -> Converter:
     return check
 
 
+def _function(value: object) -> object:
+    if callable(value):
+        return value
+    raise ValueError("it must be callable")
+
+
+def like(default: object) -> Converter:
+    """The converter for an option that was given only a default."""
+    if callable(default):
+        return _function
+    kind: Any = object if default is None else type(default)
+    return of_type(kind)
+
+
 def validated(convert: Converter, validator: Callable[[Any], object], rule: str) -> Converter:
     """`convert`, followed by a validator that raises or returns false. `rule` words its demand."""
 

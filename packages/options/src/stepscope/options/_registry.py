@@ -1,6 +1,5 @@
 """The options that exist, the built-in ones among them, and their values for the process."""
 
-import builtins
 import difflib
 import logging
 import os
@@ -130,7 +129,7 @@ class Registry:
         """Add an option, read its variable `STEPSCOPE_OPTION_<NAME>`, and return its handle.
 
         `type` is a class, or a function that converts a value and raises ValueError on a bad
-        one. Without it, the default's class is used. `choices` lists the allowed values.
+        one. Without it, values must be like the default. `choices` lists the allowed values.
         `validator` sees the converted value, and refuses it by raising ValueError or returning
         False. A name may be registered again with the same default, as when a notebook's cell
         is run twice.
@@ -142,8 +141,7 @@ class Registry:
         elif type is not None:
             convert = _conversion.of_type(type)
         else:
-            kind: Any = object if default is None else builtins.type(default)
-            convert = _conversion.of_type(kind)
+            convert = _conversion.like(default)
         if validator is not None:
             convert = _conversion.validated(convert, validator, description)
         option = Option[Any](name, description, convert)
@@ -168,7 +166,7 @@ class Registry:
     def get(self, name: str) -> Any:
         """The value in force in this thread and task."""
         scoped = get_top()[0]
-        if name in scoped:
+        if scoped and name in scoped:
             return scoped[name]
         try:
             return process_values[name]
