@@ -1,0 +1,1 @@
+"""Versioned sites: choosing refs, building each apart, and joining the results."""
