@@ -116,7 +116,10 @@ class Tracer:
             return measured
         # Memory that was only ever read through a view has no range but the view's.
         unmeasured = [replace(part, range=bad.range) for part in parts if part.range is None]
-        return unmeasured or [Value(None, bad.spec, bad.range, CHANGED)]
+        # Loading and deep copies move whole storages, as bytes.
+        as_bytes = any(part.spec.dtype != bad.spec.dtype for part in parts)
+        outside = Value(None, bad.spec, bad.range, bad.name if as_bytes else CHANGED)
+        return [outside] if as_bytes or not unmeasured else unmeasured
 
 
 def summary(trail: Trail) -> Value:

@@ -3,7 +3,7 @@
 import functools
 import html
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import graphviz  # type: ignore[import-untyped]
 
@@ -38,6 +38,8 @@ def to_dot(picture: Picture) -> str:
         graph.body.append(f"\tn{tail} -> n{head}{f' [{attributes}]' if attributes else ''}\n")
     if picture.legend:
         graph.attr(label=_legend(picture.legend), labelloc="b")
+    elif picture.top.title:
+        graph.attr(label=_heading(picture.top), labelloc="t")
     return str(graph.source)
 
 
@@ -49,7 +51,7 @@ def _contents(picture: Picture, frame: Frame, serial: Iterator[int]) -> Iterator
         look = inner.look
         yield (
             f"\tsubgraph cluster_{next(serial)} {{\n"
-            f'\tgraph [label={_quote(inner.title)} style="rounded,filled" margin=9'
+            f'\tgraph [label={_heading(inner)} style="rounded,filled" margin=9'
             f' fillcolor="{look.fill}" color="{look.line}" penwidth={1.8 if look.bold else 0.8}]\n'
         )
         yield from _contents(picture, inner, serial)
@@ -68,10 +70,20 @@ def _paint(look: Look) -> str:
 def _label(node: Node) -> str:
     if not node.details:
         return _quote(node.title)
-    rows = [_markup(node.title)] + [
-        f'<font point-size="9" color="{MUTED}">{_markup(line)}</font>' for line in node.details
-    ]
-    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    return _table(node.title, node.details, node.look.bold, "center")
+
+
+def _heading(frame: Frame) -> str:
+    """Two short lines in the corner, where fewer edges cross than one long one would."""
+    if not frame.title:
+        return '""'
+    return _table(frame.title, [frame.subtitle] * bool(frame.subtitle), True, "left")
+
+
+def _table(title: str, details: Sequence[str], bold: bool, align: str) -> str:
+    rows = [f"<b>{_markup(title)}</b>" if bold else _markup(title)]
+    rows += [f'<font point-size="9" color="{MUTED}">{_markup(line)}</font>' for line in details]
+    cells = "".join(f'<tr><td align="{align}">{row}</td></tr>' for row in rows)
     return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
 
 

@@ -19,6 +19,7 @@ class Call:
     path: str
     kind: str
     parent: "Call | None"
+    result: "Spec | None" = None  # Of the first tensor that it returned.
 
     def lineage(self) -> list["Call"]:
         """The calls that were open during this one, from the outermost to itself."""
@@ -32,7 +33,7 @@ class Site(NamedTuple):
     """Where and when an operation ran. In backward, the lines and options are the forward's."""
 
     location: str
-    library_location: str | None  # The innermost line outside torch, if that is not the user's.
+    library_location: str | None  # A line beneath that one: a library's, or a custom backward's.
     phase: Phase
     options: Mapping[str, object]
     step: int | None

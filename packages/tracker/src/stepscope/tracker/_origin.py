@@ -30,7 +30,7 @@ class Operation(NamedTuple):
 def operation(op: Op, result: Value | None) -> Operation:
     site, spec = op.site, result and result.spec
     facts = (spec.shape, spec.dtype, spec.device) if spec else (None, None, None)
-    module = op.call and op.call.path
+    module = op.call.path if op.call else None
     return Operation(op.name, module, site.location, site.phase, dict(site.options), *facts)
 
 

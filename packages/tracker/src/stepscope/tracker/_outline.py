@@ -39,11 +39,11 @@ class Twin:
 class Outline:
     """`reads` gives each operation's inputs, in the order in which the operations ran.
 
-    Operations are alike when `traits` says so. Those in `apart` are never folded away.
+    Operations are alike when `traits` says so.
     """
 
-    def __init__(self, reads: Reads, traits: Callable[[Op], Hashable], apart: set[Op]) -> None:
-        self._reads, self._traits, self._apart = reads, traits, apart
+    def __init__(self, reads: Reads, traits: Callable[[Op], Hashable]) -> None:
+        self._reads, self._traits = reads, traits
         self._numbers: dict[Hashable, int] = {}
         self._signatures: dict[Part, int] = {}
         self._twins: dict[Op, Twin] = {}
@@ -133,7 +133,7 @@ class Outline:
                 inner = tuple(map(self._signature, part.children))
                 key: Hashable = part.call and part.call.kind, inner
             else:
-                key = part if part.ops[0] in self._apart else self._traits(part.ops[0])
+                key = self._traits(part.ops[0])
             self._signatures[part] = self._numbers.setdefault(key, len(self._numbers))
         return self._signatures[part]
 

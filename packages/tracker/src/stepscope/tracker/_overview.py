@@ -11,7 +11,7 @@ from stepscope.tracker._regions import contents
 
 MOST_NODES = 60
 # A chain of 60 nodes is within the count, and still too tall to take in.
-_MOST_ROWS = 28
+_MOST_ROWS = 20
 _LONGEST_EDGE = 9
 
 # A closed part, an input, or the name of a result.
@@ -47,7 +47,7 @@ class Overview:
         self.weights: dict[Op, list[Value]] = {}
         reads = self._select()
         self._wanted = _expanded(list(reads), [expand] if isinstance(expand, str) else list(expand))
-        self.outline = Outline(reads, self._traits, self._wanted)
+        self.outline = Outline(reads, self._traits)
         self._links: list[tuple[Op | Value, Op | str]] = [
             (maker or value, reader) for value, maker, reader in self.outline.connections()
         ]
@@ -75,8 +75,7 @@ class Overview:
             parts = [part for result in self.results.values() for part in contents(result)]
             waiting = [part.op for part in parts if part.op]
         else:
-            sites = ((op, op.site) for op in self.made)
-            waiting = [op for op, site in sites if site.phase == "forward" and not site.recomputed]
+            waiting = [op for op, made in self.made.items() if _is_forward_work(op, made)]
         reads: Reads = {}
         while waiting:
             if (op := waiting.pop()) in reads:
@@ -92,27 +91,37 @@ class Overview:
         return {op: reads[op] for op in sorted(reads, key=lambda op: op.index)}
 
     def _traits(self, op: Op) -> Hashable:
-        made = self.made.get(op)
+        made = self.made[op]
         sizes = tuple(weight.spec.shape for weight in self.weights[op])
-        return op.name, op.site.phase, sizes, made and (made.spec.shape, made.spec.dtype, made.bad)
+        return (
+            op.name,
+            op.site.phase,
+            sizes,
+            made.spec.shape,
+            made.spec.dtype,
+            made.bad,
+            op in self._wanted,
+        )
 
     def _fit(self) -> frozenset[Part]:
-        """Open level by level, and modules of one class together, so that like looks like like."""
-        opened = frozenset([root := self.outline.root])
-        level, spare = root.children, self._lay_out(opened)
-        while level:
-            kinds = defaultdict(list)
-            for part in level:
-                if _opens_unasked(part, root):
-                    kinds[part.call.kind if part.call else part].append(part)
-            level = []
-            for parts in sorted(kinds.values(), key=lambda parts: -sum(map(_bulk, parts))):
-                trial = self._lay_out(opened.union(parts))
-                # Where the choice is a tall picture or next to nothing, the tall one wins.
-                if trial.size <= MOST_NODES and (trial.rows <= _MOST_ROWS or spare.rows <= 5):
-                    opened, spare = trial.opened, trial
-                    level += [child for part in parts for child in part.children]
-        return opened
+        """Open whole levels while they fit, so that like looks like like."""
+        root = self.outline.root
+        layout, level = self._lay_out(frozenset([root])), root.children
+        while level := [part for part in level if _opens_unasked(part, root)]:
+            choices = [level]
+            if layout.rows <= _MOST_ROWS / 2:  # There is room to spare: try a class at a time.
+                kinds = defaultdict(list)
+                for part in level:
+                    kinds[part.call and part.call.kind].append(part)
+                choices += sorted(kinds.values(), key=lambda parts: -sum(map(_bulk, parts)))
+            for parts in choices:
+                if not layout.opened.issuperset(parts):
+                    trial = self._lay_out(layout.opened.union(parts))
+                    # Where the choice is a tall picture or next to nothing, the tall one wins.
+                    if trial.size <= MOST_NODES and (trial.rows <= _MOST_ROWS or layout.rows <= 5):
+                        layout = trial
+            level = [child for part in level if part in layout.opened for child in part.children]
+        return layout.opened
 
     def _lay_out(self, opened: frozenset[Part]) -> Layout:
         closed = list(_closed(self.outline.root, opened))
@@ -131,6 +140,12 @@ class Overview:
         cut = [(tail, head) for tail, head in edges if row[head] - row[tail] > _LONGEST_EDGE]
         whole = [(tail, head) for tail, head in edges if row[head] - row[tail] <= _LONGEST_EDGE]
         return Layout(opened, items, whole, cut, max(row.values(), default=0) + 1)
+
+
+def _is_forward_work(op: Op, made: Value) -> bool:
+    """False for backward and all that it recomputes, and for the setting up of weights."""
+    setting_up = "empty" in op.name or (made.name and made.name.role in ("weight", "buffer"))
+    return op.site.phase == "forward" and not op.site.recomputed and not setting_up
 
 
 def _worth_showing(value: Value) -> bool:
@@ -161,7 +176,8 @@ def _opens_unasked(part: Part, root: Part) -> bool:
     whole = len(part.ops) * part.repeats >= len(root.ops) / 2 and not (
         part.call and part.call.parent
     )
-    return bool(part.children) and (whole or _holds_modules(part))
+    loop = part.call is None and part.repeats > 1
+    return bool(part.children) and (whole or loop or _holds_modules(part))
 
 
 def _holds_modules(part: Part) -> bool:

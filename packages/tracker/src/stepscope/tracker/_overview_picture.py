@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from stepscope.core.plugin import is_user_file
 from stepscope.tracker import _wording as say
 from stepscope.tracker._blame import Tracer
 from stepscope.tracker._history import Call, Value
@@ -76,9 +77,14 @@ class _Painter:
             elif child.repeats == 1 and (child.call is None or _only_wraps(child)):
                 self._add_children(child, frame, prefix, level)
             else:
-                title = "  ".join(filter(None, [_names(child, prefix), _kind(child)]))
-                look = _FOLD if child.repeats > 1 else _FRAMES[level % 2]
-                frame.frames.append(inner := Frame(title, look))
+                inner = Frame(look=_FOLD if child.repeats > 1 else _FRAMES[level % 2])
+                if child.repeats == 1 and part.children == [child] and not frame.title:
+                    inner = frame  # The model itself is the whole picture, and needs no border.
+                else:
+                    frame.frames.append(inner)
+                names, kind = _names(child, prefix), child.call.kind if child.call else ""
+                inner.title = _counted(names or kind, child) + _phase(child)
+                inner.subtitle = kind if names else ""
                 inside = f"{child.call.path}." if child.call else prefix
                 self._add_children(child, inner, inside, level + 1)
 
@@ -88,29 +94,32 @@ class _Painter:
 
     def _box(self, part: Part, prefix: str) -> Node:
         last = part.ops[-1]
-        made = self._overview.made.get(last)
-        details = [_names(part, prefix), say.shape(made.spec) if made else ""]
+        made = self._overview.made[last]
+        spec, title, look = made.spec, _listing(part), NEUTRAL
         if part.call is not None:
-            kind = part.call.kind.lower()
-            look = next((look for word, look in _FAMILIES.items() if word in kind), _VIOLET)
-            title = _kind(part)
-        else:
-            look, title = NEUTRAL, f"{_listing(part)} {_kind(part)}".strip()
-            if not part.children and (last.call is None or last.site.library_location is None):
-                details.append(say.brief(last.site.location))
-        if made and made.spec.dtype != "float32":
-            details[1] += f" {made.spec.dtype}"
+            title = part.call.kind
+            look = next(
+                (look for word, look in _FAMILIES.items() if word in title.lower()), _VIOLET
+            )
+            spec = (part.call.result if last.site.phase == "forward" else None) or spec
+        details = [_names(part, prefix)]
+        details.append(say.shape(spec) if spec.dtype == "float32" else say.tensor(spec))
+        if (
+            not part.children
+            and last.site.library_location is None
+            and is_user_file(last.site.location)
+        ):
+            details.append(say.brief(last.site.location))
         weights = {weight for op in part.ops for weight in self._overview.weights[op]}
         if size := sum(math.prod(weight.spec.shape) for weight in weights):
             details.append(f"{_rounded(size)} weights{' each' * (part.repeats > 1)}")
-        if last.site.phase != "forward":
-            title = f"{title} ({last.site.phase})"
-        if made and self._is_bad(made):
+        if self._is_bad(made):
             look = TAINTED
             details.append(say.badness(made.range))
-        if part.repeats > 1:
-            look = look._replace(bold=True)
-        return Node(title, look, (" · ".join(filter(None, details)),))
+        title = _counted(title, part) + _phase(part)
+        return Node(
+            title, look._replace(bold=part.repeats > 1), (" · ".join(filter(None, details)),)
+        )
 
     def _is_bad(self, value: Value) -> bool:
         return value.bad and not self._tracer.is_mask(value)
@@ -121,20 +130,20 @@ def _only_wraps(part: Part) -> bool:
     return len(part.children) == 1 and part.children[0].call is not None
 
 
-def _kind(part: Part) -> str:
-    """Such as ``GPT2Block × 12``."""
-    kind = part.call.kind if part.call else ""
-    return f"{kind} × {part.repeats}".strip() if part.repeats > 1 else kind
+def _counted(title: str, part: Part) -> str:
+    return f"{title} × {part.repeats}".strip() if part.repeats > 1 else title
+
+
+def _phase(part: Part) -> str:
+    phase = part.ops[-1].site.phase
+    return "" if phase == "forward" else f" ({phase})"
 
 
 def _names(part: Part, prefix: str) -> str:
     """The paths that `part` covers, from its frame on: ``attn``, or ``h.0–11``."""
     calls: list[Call | None] = [part.call] if part.call else [c.call for c in part.children]
     paths = [call.path.removeprefix(prefix) for call in [*calls, part.last] if call]
-    if not paths or paths[0] == paths[-1]:
-        return "".join(paths[:1])
-    stem, dot, _ = paths[0].rpartition(".")
-    return f"{paths[0]}–{paths[-1].removeprefix(stem + dot)}"
+    return say.span(paths[0], paths[-1]) if paths else ""
 
 
 def _listing(part: Part) -> str:

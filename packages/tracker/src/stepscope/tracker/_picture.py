@@ -51,12 +51,13 @@ class Edge(NamedTuple):
 
 @dataclass(slots=True)
 class Frame:
-    """A titled border around nodes and other frames."""
+    """A border around nodes and other frames. The top one has none, and titles the picture."""
 
     title: str = ""
     look: Look = NEUTRAL
     nodes: list[int] = field(default_factory=list)
     frames: list["Frame"] = field(default_factory=list)
+    subtitle: str = ""
 
 
 @dataclass

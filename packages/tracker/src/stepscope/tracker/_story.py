@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from stepscope.tracker import _wording as say
 from stepscope.tracker._blame import Trail
-from stepscope.tracker._history import Name, Op, Range, Value
+from stepscope.tracker._history import Call, Name, Op, Range, Value
 
 MOST_INPUTS = 4
 _MOST_LEGS = 8
+_PREFIXES = {"forward": "", "backward": "backward of ", "optimizer": "the optimizer's "}
 _LARGEST = {"float16": "65504", "bfloat16": "3.4e+38", "float32": "3.4e+38", "float64": "1.8e+308"}
 _GROWING = {"exp", "exp2", "expm1", "cosh", "sinh", "mul", "add", "sub", "sum", "prod", "cumprod"}
 _GROWING |= {"mm", "bmm", "addmm", "baddbmm", "linear", "matmul", "convolution", "to", "copy"}
@@ -17,7 +18,9 @@ _GROWING |= {"addcmul"}
 _DOMAINS = {
     **dict.fromkeys(["log", "log2", "log10", "sqrt", "rsqrt"], (0.0, math.inf)),
     **dict.fromkeys(["acos", "asin", "atanh"], (-1.0, 1.0)),
-    "log1p": (-1.0, math.inf), "acosh": (1.0, math.inf), "logit": (0.0, 1.0),
+    "log1p": (-1.0, math.inf),
+    "acosh": (1.0, math.inf),
+    "logit": (0.0, 1.0),
 }
 
 
@@ -37,12 +40,12 @@ def maker(trail: Trail) -> Op | None:
 
 def spoiled_state(trail: Trail) -> Name | None:
     """The first weight or buffer that held the bad value on its way."""
-    for before, value in itertools.pairwise((None, *trail.path)):
-        reads = [read for read in value.op.inputs if read.bad] if value.op and before else []
-        for name in [*(read.known_as() for read in reads), value.name]:
-            if name and name.role in ("weight", "buffer"):
-                return name
-    return None
+    first, *later = trail.path
+    names = [first.name]
+    for value in later:
+        names += [read.known_as() for read in (value.op.inputs if value.op else ()) if read.bad]
+        names.append(value.name)
+    return next((name for name in names if name and name.role in ("weight", "buffer")), None)
 
 
 def arrival(trail: Trail) -> Name:
@@ -107,25 +110,30 @@ def _arithmetic(name: str, spans: list[Range], made: Value) -> str | None:
 
 
 def legs(trail: Trail) -> list[Leg]:
-    """The way from the origin on. A module that does not hold the origin is a single leg."""
+    """The way from the origin on. A run of like modules that do not hold it is a single leg."""
     start = trail.path[0].op
     home = {call.path for call in start.call.lineage()} if start and start.call else set()
 
-    def place(step: tuple[Op, Value]) -> tuple[str, str]:
-        op = step[0]
+    def away(op: Op) -> Call | None:
         calls = op.call.lineage() if op.call else []
-        away = next((call for call in calls if call.path and call.path not in home), None)
-        return say.module(away) if away else "", op.site.phase
+        return next((call for call in calls if call.path and call.path not in home), None)
+
+    def place(step: tuple[Op, Value]) -> object:
+        call = away(step[0])
+        return call and (call.kind, call.parent), step[0].site.phase
 
     found = []
     steps = [(value.op, value) for value in trail.path[1:] if value.op]
-    for (where, phase), stretch in itertools.groupby(steps, place):
+    for _, stretch in itertools.groupby(steps, place):
         ops, values = zip(*stretch, strict=True)
-        names = list(dict.fromkeys(op.site.gradient_of or op.name for op in ops))
-        title = where or ", ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])
-        detail = say.count(len(ops), "operation") if where else say.brief(ops[0].site.location)
-        prefix = {"forward": "", "backward": "backward of ", "optimizer": "the optimizer's "}[phase]
-        found.append(Leg(prefix + title, detail, values[-1]))
+        site, first, last = ops[0].site, away(ops[0]), away(ops[-1])
+        if first and last:
+            title, detail = say.span(first.path, last.path), first.kind
+        else:
+            names = list(dict.fromkeys(op.site.gradient_of or op.name for op in ops))
+            title = ", ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])
+            detail = say.brief(site.library_location or site.location)
+        found.append(Leg(_PREFIXES[site.phase] + title, detail, values[-1]))
     if len(found) > _MOST_LEGS:
         skipped = Leg(f"… {len(found) - _MOST_LEGS + 1} more …", "", None)
         found[_MOST_LEGS // 2 : 1 - _MOST_LEGS // 2] = [skipped]
@@ -179,7 +187,9 @@ def _describe(value: Value) -> str:
 def _birth(value: Value) -> str:
     if value.op is None:
         return f"the {say.source(value)} ({say.tensor(value.spec)})"
-    return f"{say.operation(value.op)} at {value.op.site.location}"
+    op = value.op
+    inside = f" in {op.call.path}" if op.call and op.call.path else ""
+    return f"{say.operation(op)}{inside} at {op.site.library_location or op.site.location}"
 
 
 def _notes(trail: Trail) -> list[str]:
@@ -187,7 +197,7 @@ def _notes(trail: Trail) -> list[str]:
     ops = [(value.op, value) for value in trail.path if value.op]
     if say.badness(trail.path[0].range) != "NaN":
         turned = next((value for _, value in ops if value.range and value.range.nan), None)
-        notes += [f"it became NaN in {_birth(turned)}"] if turned else []
+        notes += [f"it became NaN through {_birth(turned)}"] if turned else []
     if maker(trail) and (state := spoiled_state(trail)):
         notes.append(f"it was written into the {state.role} {state.path}".strip())
     if ops and ops[0][0].site.phase == "forward" and ops[-1][0].site.phase == "backward":

@@ -4,11 +4,10 @@ from stepscope.tracker import _story as story
 from stepscope.tracker import _wording as say
 from stepscope.tracker._blame import Trail
 from stepscope.tracker._history import Op, Value
-from stepscope.tracker._picture import ALARM, TAINTED, VALUE, Edge, Frame, Look, Node, Picture
+from stepscope.tracker._picture import ALARM, TAINTED, VALUE, Edge, Look, Node, Picture
 
-_ORIGIN = Look("#ffc9c9", ALARM, bold=True)
+_ORIGIN = Look("#ffd8d8", ALARM, bold=True)
 _END = Look("#ffe9e9", ALARM, "ellipse")
-_MODULE = Look("#f8f9fb", "#c3cad4")
 
 
 def trail_picture(trail: Trail, target: str | None) -> Picture:
@@ -19,7 +18,7 @@ def trail_picture(trail: Trail, target: str | None) -> Picture:
     else:
         last = _add_maker(picture, trail, op)
     said, carried = "", say.badness(first.range)
-    end = Node(target or "the tensor", _END, (say.tensor(trail.path[-1].spec),))
+    end = Node(target or "result", _END, (say.tensor(trail.path[-1].spec),))
     stops = [
         (Node(leg.title, TAINTED, (leg.detail,) * bool(leg.detail)), leg.last)
         for leg in story.legs(trail)
@@ -32,20 +31,18 @@ def trail_picture(trail: Trail, target: str | None) -> Picture:
 
 
 def _add_maker(picture: Picture, trail: Trail, op: Op) -> int:
-    frame = None
-    if op.call is not None:
-        picture.top.frames.append(frame := Frame(say.module(op.call), _MODULE))
     site = op.site
-    details = [story.reason(trail), say.code(site.location), say.brief(site.location)]
-    if site.library_location:
-        details += [say.code(site.library_location), say.brief(site.library_location)]
+    details = [story.reason(trail), op.call and f"in {say.module(op.call)}"]
+    for location in filter(None, [site.location, site.library_location]):
+        details.append(f"{say.brief(location)}   {say.code(location)}")
     details.append(", ".join(f"{key}={value!r}" for key, value in site.options.items()))
-    origin = picture.add(Node(story.headline(trail), _ORIGIN, tuple(filter(None, details))), frame)
+    origin = picture.add(Node(story.headline(trail), _ORIGIN, tuple(filter(None, details))))
+    home = op.call.path.rpartition(".")[0] if op.call else ""
     for read in op.inputs[: story.MOST_INPUTS]:
-        title = say.source(read) + (", masked" if read.bad else "")
+        title = say.source(read).replace(f" {home}.", " ") + (", masked" if read.bad else "")
         picture.edges.append(Edge(picture.add(Node(title, VALUE, _numbers(read))), origin))
     return origin
 
 
 def _numbers(value: Value) -> tuple[str, ...]:
-    return (f"{say.tensor(value.spec)}, {say.spread(value)}",)
+    return say.tensor(value.spec), say.spread(value)

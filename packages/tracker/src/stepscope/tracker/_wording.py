@@ -16,30 +16,30 @@ def tensor(spec: Spec) -> str:
     return f"{shape(spec)} {spec.dtype}" + ("" if spec.device == "cpu" else f" {spec.device}")
 
 
-def badness(span: Range | None) -> str:
-    if span is None or span.nan:
+def badness(ends: Range | None) -> str:
+    if ends is None or ends.nan:
         return "NaN"
-    return "-Inf" if span.infinities == {-math.inf} else "Inf"
+    return "-Inf" if ends.infinities == {-math.inf} else "Inf"
 
 
 def spread(value: Value) -> str:
     """What is known of the numbers in `value`."""
-    span = value.range
-    if span is None:
+    ends = value.range
+    if ends is None:
         return "range not known"
-    if span.nan:
+    if ends.nan:
         return "holds NaN"
-    if span.low == span.high:
-        return f"{'all' if value.spec.shape else 'equal to'} {span.low:.4g}"
-    return f"from {span.low:.4g} to {span.high:.4g}"
+    if ends.low == ends.high:
+        return f"{'all' if value.spec.shape else 'equal to'} {ends.low:.4g}"
+    return f"from {ends.low:.4g} to {ends.high:.4g}"
 
 
 def source(value: Value) -> str:
     """Such as ``weight fc.bias``, ``result of matmul`` or ``input``."""
+    while not value.name and value.op and (value.op.role == "view" or value.op.name == "to"):
+        value = value.op.inputs[0]
     if name := value.known_as():
         return "changed tensor" if name.role == "changed" else f"{name.role} {name.path}".strip()
-    while value.op is not None and value.op.role == "view":
-        value = value.op.inputs[0]
     if value.op is None or value.op.name == "tensor":
         return "input"
     if value.op.role == "merge":
@@ -55,8 +55,10 @@ def module(call: Call) -> str:
     return f"{call.path} ({call.kind})" if call.path else call.kind
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def span(first: str, last: str) -> str:
+    """Two paths as one, such as ``h.0–11``."""
+    stem, dot, _ = first.rpartition(".")
+    return first if first == last else f"{first}–{last.removeprefix(stem + dot)}"
 
 
 def brief(location: str) -> str:

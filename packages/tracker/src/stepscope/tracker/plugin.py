@@ -26,16 +26,18 @@ class NanSearch:
     def __init__(self) -> None:
         from stepscope.tracker._torch.capture import Capture
 
-        self._capture = Capture(None, check_nan=True)
+        self._capture = Capture(None, check_nan=True, keep_all=False)
         self._found: Origin | None = None
 
     def start(self) -> None:
         """Begin tracking this thread, unless that is under way. Do not call it inside backward."""
-        self._capture.start()
+        if self._capture.thread is None:
+            self._capture.start()
 
     def stop(self) -> None:
         """End tracking, if it is under way, and leave torch as it was."""
         self._capture.stop()
+        self._capture.attempt(self._capture.recorder.forget)
 
     def before_backward(
         self, tensors: "Tensor | Iterable[object]", scaled: bool = False

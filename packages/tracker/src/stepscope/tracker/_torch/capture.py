@@ -29,18 +29,18 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, model: torch.nn.Module | None, check_nan: bool) -> None:
+    def __init__(
+        self, model: torch.nn.Module | None, check_nan: bool, keep_all: bool = True
+    ) -> None:
         if not isinstance(model, torch.nn.Module | None):
             raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
         super().__init__()
-        self.recorder = Recorder(model, check_nan)
+        self.recorder = Recorder(model, check_nan, keep_all)
         self.failure: Exception | None = None
         self.thread: int | None = None
         self._undo = contextlib.ExitStack()
 
     def start(self) -> None:
-        if self.thread is not None:
-            return
         _join(self)
         self.thread = threading.get_ident()
         # Autograd numbers its nodes per thread, so backward has to stay on this one.
@@ -100,11 +100,13 @@ def _report_calls(call: Callable[..., Any]) -> Callable[..., Any]:
         watching = [capture for capture in _running if capture.on_this_thread()]
         for capture in watching:
             capture.attempt(capture.recorder.modules.enter, module, sys._getframe(1))
+        result = None
         try:
-            return call(module, *args, **kwargs)
+            result = call(module, *args, **kwargs)
+            return result
         finally:
             for capture in watching:
-                capture.recorder.modules.leave()
+                capture.attempt(capture.recorder.module_returned, result)
 
     return reporting
 

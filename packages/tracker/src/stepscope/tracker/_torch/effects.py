@@ -1,6 +1,7 @@
 """What an operator reads and writes, worked out once from its schema."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ def effects_of(op: Any) -> Effects:
             unread.add(parameters[0])
     normalises = "batch_norm" in name and "backward" not in name
     return Effects(
-        name=_NAMES.get(name, name.lstrip("_")) if namespace == "aten" else schema.name,
+        name=_familiar(name) if namespace == "aten" else schema.name,
         parameters=parameters,
         written=frozenset(() if view else written),
         unread=frozenset(unread),
@@ -58,3 +59,9 @@ def effects_of(op: Any) -> Effects:
         zipped=name.startswith(("_foreach_", "_amp_foreach_", "_fused_ada", "_fused_sgd")),
         unready="c10d" in namespace or "empty" in name.split("_"),
     )
+
+
+def _familiar(name: str) -> str:
+    """The name that users call an operator by, with no word of which kernel serves it."""
+    name = re.sub(r"scaled_dot_product_\w+_attention", "scaled_dot_product_attention", name)
+    return _NAMES.get(name) or re.sub(r"^_*(native_|cudnn_)?|_(forward|for_cpu)", "", name)

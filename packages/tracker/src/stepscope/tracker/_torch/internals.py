@@ -34,6 +34,11 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return bool(torch._C._has_storage(tensor))
 
 
+def is_all_zero(tensor: torch.Tensor) -> bool:
+    """Whether it is one of forward-mode autograd's zero tensors, which have no memory."""
+    return bool(tensor._is_zerotensor())
+
+
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
     """`values()` refuses a COO tensor that is not coalesced, as gradients are."""
     return tensor._values() if tensor.is_sparse else tensor.values()

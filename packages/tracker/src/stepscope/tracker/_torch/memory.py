@@ -41,12 +41,12 @@ class Memory:
         if cell is None:
             cells = self._cells
             cell = cells[key] = _Cell(weakref.ref(holder, lambda _: cells.pop(key, None)))
-        shape = () if tensor.is_nested else tuple(tensor.shape)
+        shape = () if tensor.is_nested else tuple(tensor.size())
         place = (tensor.stride(), tensor.storage_offset()) if stored else (None, 0)
         spec = self._specs.get(facts := (shape, place, tensor.dtype, tensor.device))
         if spec is None:
             dtype = str(tensor.dtype).removeprefix("torch.")
-            spec = Spec(shape, *place, tensor.element_size(), dtype, str(tensor.device))
+            spec = Spec(shape, place[0], place[1], tensor.element_size(), dtype, str(tensor.device))
             self._specs[facts] = spec
         return cell, spec
 
@@ -78,10 +78,11 @@ class Memory:
         if known is None or known[1] != cell.clock:
             cell.values[value.spec] = value, cell.clock
 
-    def live_writes(self) -> Iterator[tuple[_Cell, Value]]:
+    def last_writes(self) -> Iterator[tuple[_Cell, Value]]:
+        """The last value written to each live storage."""
         for cell in list(self._cells.values()):
-            for value, _ in cell.writes.values():
-                yield cell, value
+            if cell.writes:
+                yield cell, next(reversed(cell.writes.values()))[0]
 
     def forget(self) -> None:
         """Forget what every storage holds."""

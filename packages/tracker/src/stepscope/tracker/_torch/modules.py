@@ -1,12 +1,13 @@
 """Which module is running, and what it and its weights are called."""
 
 import weakref
+from collections.abc import Container
 from types import FrameType
 
 import torch
 from torch import nn
 
-from stepscope.tracker._history import Call, Name
+from stepscope.tracker._history import Call, Name, Spec
 from stepscope.tracker._torch import internals
 
 _UNNAMED_WEIGHT = Name("weight")
@@ -19,19 +20,22 @@ class Modules:
         self.call: Call | None = None
         self._paths: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         self._state: dict[int, tuple[weakref.ref[nn.Module], str, Name]] = {}
+        self._given: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         if model is not None:
-            self._adopt(model, "")
+            self._adopt(model, "", self._given)
+            self._given.update(model.modules())
 
     def enter(self, module: nn.Module, caller: FrameType) -> None:
         kind = type(module).__name__
         if module not in self._paths and self.call is None:
-            self._adopt(_owner(module, caller), "")
+            self._adopt(_owner(module, caller), "", self._given)
         elif module not in self._paths and self.call is not None:  # Made on the fly.
-            self._adopt(module, f"{self.call.path}.{kind}".lstrip("."))
+            self._adopt(module, f"{self.call.path}.{kind}".lstrip("."), self._paths)
         self.call = Call(self._paths[module], kind, self.call)
 
-    def leave(self) -> None:
-        self.call = self.call and self.call.parent
+    def leave(self, result: Spec | None) -> None:
+        if self.call is not None:
+            self.call.result, self.call = result, self.call.parent
 
     def name_of(self, tensor: torch.Tensor) -> Name | None:
         """None unless `tensor` is a parameter or a buffer."""
@@ -41,8 +45,10 @@ class Modules:
                 return name
         return _UNNAMED_WEIGHT if type(tensor) is nn.Parameter else None
 
-    def _adopt(self, root: nn.Module, prefix: str) -> None:
+    def _adopt(self, root: nn.Module, prefix: str, settled: Container[nn.Module]) -> None:
         for path, module in root.named_modules(prefix=prefix):
+            if module in settled:
+                continue
             self._paths[module] = path
             weights = module.named_parameters(path, recurse=False)
             buffers = module.named_buffers(path, recurse=False)

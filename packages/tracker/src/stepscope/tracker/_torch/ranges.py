@@ -58,7 +58,12 @@ class Gauge:
 
 def _numbers(tensor: torch.Tensor) -> torch.Tensor | None:
     """The elements of `tensor`, in a form that `aminmax` reads with no copy where there is one."""
-    if tensor.is_meta or tensor.is_nested or not _holds_data(tensor):
+    if (
+        tensor.is_meta
+        or tensor.is_nested
+        or internals.is_all_zero(tensor)
+        or not _holds_data(tensor)
+    ):
         return None
     if tensor.requires_grad:
         tensor = tensor.detach()

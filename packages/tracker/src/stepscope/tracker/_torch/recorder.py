@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,11 +32,14 @@ class Begun:
 
 
 class Recorder:
-    """`ops` holds every operation in order, and `outputs` what they made, in the same order."""
+    """`ops` holds every operation in order, and `outputs` what they made, in the same order.
 
-    def __init__(self, model: torch.nn.Module | None, check_nan: bool) -> None:
-        self.ops: list[Op] = []
-        self.outputs: list[Value] = []
+    Unless `keep_all`, both stay empty, and an operation lives only while a tensor derives from it.
+    """
+
+    def __init__(self, model: torch.nn.Module | None, check_nan: bool, keep_all: bool) -> None:
+        self.ops: deque[Op] = deque(maxlen=None if keep_all else 0)
+        self.outputs: deque[Value] = deque(maxlen=self.ops.maxlen)
         self.modules = Modules(model)
         self.check_nan = check_nan
         self._memory, self._gauge, self._sites = Memory(), Gauge(), Sites()
@@ -59,10 +63,15 @@ class Recorder:
         for each, returned in zip(begun, results, strict=True):
             self._end(effects, each, list(_tensors(returned)))
 
+    def module_returned(self, result: object) -> None:
+        returned = list(result.values()) if isinstance(result, dict) else result
+        first = next(_tensors(returned), None)
+        self.modules.leave(None if first is None else self._memory.locate(first)[1])
+
     def value_of(self, tensor: torch.Tensor) -> Value:
         value = self._memory.read(tensor, self._merge)
-        if value.name is None:
-            value.name = self.modules.name_of(tensor)
+        if value.name is None or not value.name.path:
+            value.name = self.modules.name_of(tensor) or value.name
         return value
 
     def values_in(self, tensor: torch.Tensor) -> list[Value]:
@@ -96,15 +105,13 @@ class Recorder:
         tracer = Tracer()
         kept = [
             (cell, summary(tracer.trace(value)))
-            for cell, value in self._memory.live_writes()
+            for cell, value in self._memory.last_writes()
             if value.bad and not tracer.is_mask(value)
         ]
         self._memory.forget()
         for cell, value in kept:
             self._memory.write(cell, value)
         self._sites.forget()
-        self.ops.clear()
-        self.outputs.clear()
 
     def _begin(
         self, effects: Effects, given: dict[str, Any], site: Site, call: Call | None
@@ -132,7 +139,9 @@ class Recorder:
         self._sites.link(op, any(t.requires_grad for t in begun.read + begun.written))
         made = {id(tensor): tensor for tensor in returned + begun.written + begun.statistics}
         places = [(tensor, *memory.locate(tensor)) for tensor in made.values()]
-        if effects.view and begun.read:
+        if effects.view and not begun.read:  # `set_` points a tensor at a storage, and no more.
+            return
+        if effects.view:
             # `reshape` and `to` may return a view or a copy.
             if places and places[0][1] is memory.locate(begun.read[0])[0]:
                 op.role = "view"

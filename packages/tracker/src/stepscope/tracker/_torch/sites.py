@@ -15,6 +15,8 @@ from stepscope.tracker._history import Call, Op, Site
 from stepscope.tracker._torch import internals
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Other modes and tensor classes pass an operation on, and are not where it was written.
+_RELAYS = frozenset({"__torch_dispatch__", "__torch_function__"})
 
 
 class Sites:
@@ -33,25 +35,21 @@ class Sites:
         """The site of the operation now running. In backward, the module call is the forward's."""
         frame, published = sys._getframe(1), context()
         step: Any = published.get("step")
-        node = internals.running_autograd_node()
-        recomputed = node is not None and _called_from(
-            frame, internals.CHECKPOINT_FILE, internals.ENGINE_FILE
-        )
         location, library, scaling = _lines(frame)
-        options, gradient_of = self._share(published.get("options") or {}), None
-        if node is not None and not recomputed:
-            phase, gradient_of = "backward", node.name().rpartition("::")[2]
-            if forward := self._forward_of(node):
-                name, (location, library, _, options, *_), call = forward
-                if not isinstance(node, torch.autograd.function.BackwardCFunction):
-                    gradient_of = name
-        elif call is None and not torch.is_grad_enabled():
-            phase = "optimizer" if _called_from(frame, internals.OPTIMIZER_FILE) else "forward"
-        else:
-            phase = "forward"
-        facts: Any = location, library, phase, options, step, gradient_of, recomputed, scaling
-        key = *facts[:3], id(options), *facts[4:]
-        return self._known.get(key) or self._known.setdefault(key, Site(*facts)), call
+        options = self._share(published.get("options") or {})
+        site = Site(location or "<unknown>:0", library, "forward", options, step, scaling=scaling)
+        if (node := internals.running_autograd_node()) is not None:
+            if _called_from(frame, internals.CHECKPOINT_FILE, internals.ENGINE_FILE):
+                site = site._replace(recomputed=True)
+            else:
+                site, call = self._in_backward(site._replace(phase="backward"), node, frame)
+        elif (
+            call is None
+            and not torch.is_grad_enabled()
+            and _called_from(frame, internals.OPTIMIZER_FILE)
+        ):
+            site = site._replace(phase="optimizer")
+        return self._known.setdefault((*site[:3], id(site.options), *site[4:]), site), call
 
     def link(self, op: Op, needs_grad: bool) -> None:
         """Note the autograd node that was just made for `op`, if there is one."""
@@ -68,6 +66,20 @@ class Sites:
         self._finished = len(self._numbers)
         self._known.clear()
 
+    def _in_backward(self, site: Site, node: Any, frame: FrameType) -> tuple[Site, Call | None]:
+        kind = node.name().rpartition("::")[2]
+        custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        python_line = _lines(frame, short_of=internals.ENGINE_FILE)[0]
+        if kind == "AccumulateGrad" or (python_line and not custom):
+            return site, None  # A hook, or DDP's all-reduce: the gradient of no operation.
+        name, forward, call = self._forward_of(node) or (kind, site, None)
+        return site._replace(
+            location=forward.location,
+            library_location=python_line or forward.library_location,
+            options=forward.options,
+            gradient_of=kind if custom else name,
+        ), call
+
     def _forward_of(self, node: Any) -> tuple[str, Site, Call | None] | None:
         number = internals.sequence_number(node)
         # A write through a view gets its node after it runs, so an exact match is not required.
@@ -81,20 +93,19 @@ class Sites:
         return self._options
 
 
-def _lines(start: FrameType) -> tuple[str, str | None, bool]:
+def _lines(start: FrameType, short_of: str | None = None) -> tuple[str | None, str | None, bool]:
     """The user's line, a library's line beneath it, and whether GradScaler is on the way."""
     library, scaling = None, False
     frame: FrameType | None = start
-    while frame is not None:
-        path = frame.f_code.co_filename
-        owner = _owner(path)
+    while frame is not None and (path := frame.f_code.co_filename) != short_of:
+        owner = "framework" if frame.f_code.co_name in _RELAYS else _owner(path)
         if owner == "user":
             return f"{path}:{frame.f_lineno}", library, scaling
         if owner == "library" and library is None:
             library = f"{path}:{frame.f_lineno}"
         scaling = scaling or path == internals.SCALER_FILE
         frame = frame.f_back
-    return library or "<unknown>:0", None, scaling
+    return library, None, scaling
 
 
 @functools.cache

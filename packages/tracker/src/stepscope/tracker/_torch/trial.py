@@ -33,7 +33,7 @@ def try_out(
             for path, tensor in internals.tensors_in(result)
             for value in recorder.values_in(tensor)[:1]
         ]
-    return recorder.outputs, returned
+    return list(recorder.outputs), returned
 
 
 def _by_name(model: Any, args: tuple[Any, ...]) -> dict[str, Any]:
