@@ -14,7 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
-FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"]
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-plt", "-flto"]
 
 
 def compile_extension(root: Path, module: str, sources: str) -> Path:
@@ -24,6 +24,7 @@ def compile_extension(root: Path, module: str, sources: str) -> Path:
         sorted(str(path) for path in (root / sources).glob("*.c")),
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
         extra_compile_args=FLAGS,
+        extra_link_args=FLAGS,
         py_limited_api=True,
     )
     command: Any = Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")

@@ -1,7 +1,7 @@
 """The recorder.
 
-The best of 15 rounds of 200,000 pairs, taking turns with nvtx, which has no tool attached. The
-recording is on the local disk. Imports are the best of 15 fresh interpreters.
+The best of 15 rounds of 200,000 pairs, less the empty loop, taking turns with nvtx, which has no
+tool attached. The recording is on the local disk. Imports are the best of 15 fresh interpreters.
 """
 
 import tempfile
@@ -17,10 +17,10 @@ PAIRS = 200_000
 
 
 def ours() -> None:
-    label = Label("x")
+    push, pop, label = begin, end, Label("x")
     for _ in range(PAIRS):
-        begin(label)
-        end(label)
+        push(label)
+        pop(label)
 
 
 def theirs() -> None:
@@ -30,9 +30,15 @@ def theirs() -> None:
         pop()
 
 
+def empty() -> None:
+    for _ in range(PAIRS):
+        pass
+
+
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as directory, record(directory):
-        best = best_seconds({"ours": ours, "nvtx": theirs})
+        best = best_seconds({"ours": ours, "nvtx": theirs, "loop": empty})
+    best = {name: seconds - best["loop"] for name, seconds in best.items()}
     ratio = best["ours"] / best["nvtx"]
     yield Row(
         "`begin` and `end`, recording",
