@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -84,12 +85,12 @@ def test_a_deep_chain_of_diamonds_needs_no_recursion(tmp_path):
 
 
 @pytest.mark.parametrize("by_id", [False, True])
-def test_highlight_marks_the_node_and_its_paths_to_the_roots(diamond, drawing, tmp_path, by_id):
+def test_highlight_marks_the_node_and_the_paths_through_it(diamond, drawing, tmp_path, by_id):
     _, left, joined = diamond
     chosen = left.id if by_id else left
     picture = drawing(view_tracker([joined], tmp_path / "g", "dot", highlight=[chosen]))
     marked = {pair for pair, edge in picture.edges.items() if edge.get("penwidth")}
-    assert marked == {("left", "join"), ("join", "joined")}
+    assert marked == set(itertools.pairwise(["Load", "raw", "make left", "left", "join", "joined"]))
     assert picture["left"]["fillcolor"] != picture["right"]["fillcolor"]
 
 

@@ -44,7 +44,7 @@ def test_the_story_gives_operation_module_line_ranges_and_spread(line, options):
         "  options  amp=0.3",
         "  read     1×2 float32, from -2 to 3 (result of mul)",
         "  made     1×2 float32, holds NaN",
-        "  spread   2 → sum",
+        "  spread   Linear 2 → sum",
     ]
 
 
@@ -206,7 +206,7 @@ def test_a_forward_from_before_tracking_is_named_by_its_autograd_node():
 
 @pytest.mark.parametrize("bad", [NAN, INF, -INF])
 def test_a_bad_input_is_named_as_such(bad):
-    origin = search(nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)), [[bad, 1.0]])
+    origin = search(nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)), [[bad, 0.0]])
     assert (origin.op, origin.module) == ("input", "0")
     assert "was already in an input" in str(origin)
 

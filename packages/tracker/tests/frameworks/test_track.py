@@ -65,6 +65,18 @@ def test_paths_stay_those_of_the_model_given_when_it_is_wrapped():
     assert only(graph, "tanh").module == "body.3"
 
 
+def test_a_module_that_is_added_late_or_belongs_to_none_gets_a_path():
+    shared = nn.ReLU()
+
+    class Borrow(nn.Module):
+        def forward(self, x):
+            return shared(x)
+
+    with track(model := nn.Sequential(Borrow(), Borrow())) as graph:
+        model.append(nn.Tanh())(torch.ones(1))
+    assert [each.module for each in graph] == [None, "0.ReLU", "1.ReLU", "2"]
+
+
 def test_only_the_branch_taken_is_recorded():
     with track() as graph:
         x = torch.ones(2)
@@ -105,6 +117,14 @@ def test_results_are_bit_identical(kind, gpt2):
     with track(model):
         tracked = train(model)
     assert all(torch.equal(a, b) for a, b in zip(plain, tracked, strict=True))
+
+
+def test_the_gradient_of_prod_is_equal_but_for_rounding():
+    x = torch.randn(50, requires_grad=True)
+    [plain] = torch.autograd.grad(x.prod(), x)
+    with track():
+        [tracked] = torch.autograd.grad(x.prod(), x)
+    torch.testing.assert_close(tracked, plain, atol=0, rtol=1e-5)
 
 
 def test_holds_no_tensor_storage_or_module():

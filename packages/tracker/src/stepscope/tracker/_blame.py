@@ -13,6 +13,7 @@ from stepscope.tracker._regions import contents
 
 # Operations through which a program puts an infinity in place on purpose.
 _FILLS = ("fill", "full", "scalar_tensor", "where", "pad", "scatter", "threshold")
+_MIXES = ("mm", "matmul", "linear", "convolution", "norm")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Tracer:
 
     def _judge_mask(self, value: Value) -> bool:
         op, span = value.op, _range(value)
-        if op is None or op.name == "tensor":
+        if op is None or _from_outside(value):
             weight = value.name is not None and value.name.role == "weight"
             return not weight and span.low == -math.inf and span.high in (0, -math.inf)
         parents = self._bad_parents(value)
@@ -88,12 +89,14 @@ class Tracer:
         if self.is_mask(value):  # It was asked about itself, so the mask is the answer.
             return self._bad_parents(value)
         harmless_from = _takes_minus_infinity_from(value.op)
+        # What is convolved or multiplied by a matrix is data, however like a mask it looks.
+        mixes = any(word in value.op.name for word in _MIXES) and value.op.name != "baddbmm"
         suspects = [
             parent
             for position, read in enumerate(value.op.inputs)
             if read.bad and not (position >= harmless_from and _only_minus_infinity(read))
             for parent in self._bad_contents(read)
-            if not self.is_mask(parent)
+            if not self.is_mask(parent) or (mixes and _from_outside(parent))
         ]
         alike = [parent for parent in suspects if _range(parent).nan == _range(value).nan]
         return alike or suspects
@@ -146,6 +149,10 @@ def _takes_minus_infinity_from(op: Op) -> int:
     if "softmax" in op.name or op.name.rstrip("_") in ("exp", "exp2", "logsumexp", "sigmoid"):
         return 0 + gradient
     return len(op.inputs)
+
+
+def _from_outside(value: Value) -> bool:
+    return value.op is None or value.op.name == "tensor"
 
 
 def _only_minus_infinity(value: Value) -> bool:

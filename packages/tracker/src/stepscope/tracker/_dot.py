@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 import graphviz  # type: ignore[import-untyped]
 
 from stepscope.tracker._picture import ALARM, INK, MUTED, Frame, Look, Node, Picture
+from stepscope.tracker._wording import printable
 
-_FONT = "Helvetica,Arial,sans-serif"
+# These two are about as wide, so text laid out in one still fits when a browser has the other.
+_FONT = "DejaVu Sans,Verdana,sans-serif"
 _LONGEST_TEXT = 300
 _EDGES = {
     "solid": "",
@@ -110,8 +112,4 @@ def _markup(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    if len(text) > _LONGEST_TEXT:
-        text = text[: _LONGEST_TEXT - 1] + "…"
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return printable(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")

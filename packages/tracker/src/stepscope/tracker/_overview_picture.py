@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from stepscope.core.plugin import is_user_file
 from stepscope.tracker import _wording as say
 from stepscope.tracker._blame import Tracer
-from stepscope.tracker._history import Call, Value
+from stepscope.tracker._history import Call, Site, Value
 from stepscope.tracker._outline import Part
 from stepscope.tracker._overview import Item, Overview
 from stepscope.tracker._picture import (
@@ -51,6 +51,7 @@ class _Painter:
     def __init__(self, overview: Overview, depth: int | None) -> None:
         self.picture = picture = Picture(narrow="Pass a smaller depth=, a narrower expand=, or of=")
         self._overview, self._layout, self._tracer = overview, overview.choose(depth), Tracer()
+        self._many_lines = len({op.site.location for op in overview.weights}) > 1
         self._placed: dict[Item, tuple[int, Frame]] = {}
         self._add_children(overview.outline.root, picture.top, "", 0)
         for item in self._layout.items:
@@ -104,11 +105,7 @@ class _Painter:
             spec = (part.call.result if last.site.phase == "forward" else None) or spec
         details = [_names(part, prefix)]
         details.append(say.shape(spec) if spec.dtype == "float32" else say.tensor(spec))
-        if (
-            not part.children
-            and last.site.library_location is None
-            and is_user_file(last.site.location)
-        ):
+        if not part.children and self._many_lines and _in_user_code(last.site):
             details.append(say.brief(last.site.location))
         weights = {weight for op in part.ops for weight in self._overview.weights[op]}
         if size := sum(math.prod(weight.spec.shape) for weight in weights):
@@ -123,6 +120,10 @@ class _Painter:
 
     def _is_bad(self, value: Value) -> bool:
         return value.bad and not self._tracer.is_mask(value)
+
+
+def _in_user_code(site: Site) -> bool:
+    return site.library_location is None and is_user_file(site.location)
 
 
 def _only_wraps(part: Part) -> bool:

@@ -129,6 +129,8 @@ def legs(trail: Trail) -> list[Leg]:
         site, first, last = ops[0].site, away(ops[0]), away(ops[-1])
         if first and last:
             title, detail = say.span(first.path, last.path), first.kind
+            if title[0].isdigit():  # A bare position in a Sequential says too little.
+                title, detail = f"{detail} {title}", ""
         else:
             names = list(dict.fromkeys(op.site.gradient_of or op.name for op in ops))
             title = ", ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])
@@ -159,7 +161,8 @@ def tell(trail: Trail, target: str | None) -> str:
     if way := [leg.title for leg in legs(trail)] + [target] * bool(target):
         rows.append(("spread", " → ".join(map(str, way))))
     rows += [("note", note) for note in _notes(trail)]
-    return "\n".join([headline(trail), *(f"  {label:<8} {text}" for label, text in rows)])
+    lines = [headline(trail), *(f"  {label:<8} {text}" for label, text in rows)]
+    return say.printable("\n".join(lines))
 
 
 def first_operation(trail: Trail) -> Op | None:
@@ -188,7 +191,7 @@ def _birth(value: Value) -> str:
     if value.op is None:
         return f"the {say.source(value)} ({say.tensor(value.spec)})"
     op = value.op
-    inside = f" in {op.call.path}" if op.call and op.call.path else ""
+    inside = f" in {say.module(op.call)}" if op.call and op.call.path else ""
     return f"{say.operation(op)}{inside} at {op.site.library_location or op.site.location}"
 
 

@@ -32,7 +32,7 @@ def trail_picture(trail: Trail, target: str | None) -> Picture:
 
 def _add_maker(picture: Picture, trail: Trail, op: Op) -> int:
     site = op.site
-    details = [story.reason(trail), op.call and f"in {say.module(op.call)}"]
+    details = [story.reason(trail), f"in {say.module(op.call)}" if op.call else None]
     for location in filter(None, [site.location, site.library_location]):
         details.append(f"{say.brief(location)}   {say.code(location)}")
     details.append(", ".join(f"{key}={value!r}" for key, value in site.options.items()))

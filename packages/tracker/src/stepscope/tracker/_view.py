@@ -25,7 +25,7 @@ def view_tracker(
 
     A variable is anything with `id`, `tracker` and a `str`; a tracker is anything with `id`,
     `inputs` and a `str`. `highlight` takes variables, trackers or their ids, and marks them and
-    every path between them and the roots. Layout may take `timeout` seconds.
+    every path through them. Layout may take `timeout` seconds.
     """
     path = f"{os.fspath(filename)}.{check_format(format)}"
     walk = _Walk()
@@ -109,16 +109,9 @@ def _field(owner: Any, name: str, role: str) -> Any:
 
 
 def _highlight(picture: Picture, marked: list[int]) -> None:
-    # The roots derive from every node, so all that lies downstream of a mark is on a path to one.
-    users = defaultdict(list)
-    for edge in picture.edges:
-        users[edge.tail].append(edge.head)
-    on_path, waiting = set(marked), list(marked)
-    while waiting:
-        fresh = set(users[waiting.pop()]) - on_path
-        on_path |= fresh
-        waiting += fresh
-    for index in on_path:
+    after = _reach(marked, [(edge.tail, edge.head) for edge in picture.edges])
+    before = _reach(marked, [(edge.head, edge.tail) for edge in picture.edges])
+    for index in after | before:
         node = picture.nodes[index]
         picture.nodes[index] = node._replace(look=node.look._replace(line=ALARM))
     for index in marked:
@@ -126,7 +119,19 @@ def _highlight(picture: Picture, marked: list[int]) -> None:
         picture.nodes[index] = node._replace(look=node.look._replace(fill="#ffc9c9", bold=True))
     picture.edges = [
         edge._replace(style="dashed alarm" if edge.style == "dashed" else "alarm")
-        if edge.tail in on_path
+        if edge.tail in after or edge.head in before
         else edge
         for edge in picture.edges
     ]
+
+
+def _reach(starts: list[int], steps: list[tuple[int, int]]) -> set[int]:
+    onward = defaultdict(set)
+    for here, there in steps:
+        onward[here].add(there)
+    reached, waiting = set(starts), list(starts)
+    while waiting:
+        fresh = onward[waiting.pop()] - reached
+        reached |= fresh
+        waiting += fresh
+    return reached

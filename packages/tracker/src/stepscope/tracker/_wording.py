@@ -30,8 +30,13 @@ def spread(value: Value) -> str:
     if ends.nan:
         return "holds NaN"
     if ends.low == ends.high:
-        return f"{'all' if value.spec.shape else 'equal to'} {ends.low:.4g}"
-    return f"from {ends.low:.4g} to {ends.high:.4g}"
+        return f"{'all' if value.spec.shape else 'equal to'} {_number(ends.low)}"
+    return f"from {_number(ends.low)} to {_number(ends.high)}"
+
+
+def _number(number: float) -> str:
+    """Four digits, with no exponent below a million."""
+    return f"{float(f'{number:.4g}'):g}"
 
 
 def source(value: Value) -> str:
@@ -44,7 +49,7 @@ def source(value: Value) -> str:
         return "input"
     if value.op.role == "merge":
         return "tensor written in parts"
-    return "gradient" if value.op.site.phase == "backward" else f"result of {value.op.name}"
+    return f"result of {value.op.name}" + " in backward" * (value.op.site.phase == "backward")
 
 
 def operation(op: Op) -> str:
@@ -70,3 +75,10 @@ def code(location: str) -> str:
     path, _, line = location.rpartition(":")
     text = linecache.getline(path, int(line)).strip()
     return text if len(text) <= 80 else text[:79] + "…"
+
+
+def printable(text: str) -> str:
+    """`text`, with all that a terminal or Graphviz would not show, but newlines, spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

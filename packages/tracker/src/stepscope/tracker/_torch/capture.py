@@ -55,7 +55,7 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
         self.thread = None
         self._undo.close()
         _quit(self)
-        self.attempt(self.recorder.settle)
+        self.attempt(self.recorder.finish)
 
     def on_this_thread(self) -> bool:
         return self.thread == threading.get_ident()

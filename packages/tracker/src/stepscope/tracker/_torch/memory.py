@@ -30,7 +30,9 @@ class Memory:
     """Holds no tensor or storage: an entry goes when its storage does."""
 
     def __init__(self) -> None:
-        self._cells: dict[int, _Cell] = {}
+        cells: dict[int, _Cell] = {}
+        self._cells = cells
+        self._drop: Callable[[Any], object] = lambda watch: cells.pop(watch.key, None)
         self._specs: dict[tuple[object, ...], Spec] = {}
 
     def locate(self, tensor: torch.Tensor) -> tuple[_Cell, Spec]:
@@ -39,10 +41,9 @@ class Memory:
         holder = tensor.untyped_storage() if stored else tensor
         cell = self._cells.get(key := id(holder))
         if cell is None:
-            cells = self._cells
-            cell = cells[key] = _Cell(weakref.ref(holder, lambda _: cells.pop(key, None)))
+            cell = self._cells[key] = _Cell(weakref.KeyedRef(holder, self._drop, key))
         shape = () if tensor.is_nested else tuple(tensor.size())
-        place = (tensor.stride(), tensor.storage_offset()) if stored else (None, 0)
+        place = (tensor.stride(), int(tensor.storage_offset())) if stored else (None, 0)
         spec = self._specs.get(facts := (shape, place, tensor.dtype, tensor.device))
         if spec is None:
             dtype = str(tensor.dtype).removeprefix("torch.")

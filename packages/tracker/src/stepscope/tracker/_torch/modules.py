@@ -18,6 +18,7 @@ class Modules:
 
     def __init__(self, model: nn.Module | None) -> None:
         self.call: Call | None = None
+        self._running: list[nn.Module] = []
         self._paths: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         self._state: dict[int, tuple[weakref.ref[nn.Module], str, Name]] = {}
         self._given: weakref.WeakSet[nn.Module] = weakref.WeakSet()
@@ -26,16 +27,21 @@ class Modules:
             self._given.update(model.modules())
 
     def enter(self, module: nn.Module, caller: FrameType) -> None:
-        kind = type(module).__name__
-        if module not in self._paths and self.call is None:
+        kind, path = type(module).__name__, self._paths.get(module)
+        if path is None and self.call is None:
             self._adopt(_owner(module, caller), "", self._given)
-        elif module not in self._paths and self.call is not None:  # Made on the fly.
-            self._adopt(module, f"{self.call.path}.{kind}".lstrip("."), self._paths)
-        self.call = Call(self._paths[module], kind, self.call)
+        elif path is None and self.call is not None:
+            # It was added lately, or is no part of the module that calls it.
+            if self._running[-1] in self._paths:
+                self._adopt(self._running[-1], self.call.path, self._paths)
+            path = f"{self.call.path}.{kind}".lstrip(".")
+        self.call = Call(self._paths.get(module, path or ""), kind, self.call)
+        self._running.append(module)
 
     def leave(self, result: Spec | None) -> None:
         if self.call is not None:
             self.call.result, self.call = result, self.call.parent
+            self._running.pop()
 
     def name_of(self, tensor: torch.Tensor) -> Name | None:
         """None unless `tensor` is a parameter or a buffer."""

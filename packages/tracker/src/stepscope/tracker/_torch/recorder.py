@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from stepscope.tracker._blame import Tracer, summary
-from stepscope.tracker._history import CHANGED, Call, Op, Range, Site, Value
+from stepscope.tracker._history import CHANGED, Call, Op, Site, Value
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.effects import Effects
 from stepscope.tracker._torch.memory import Memory
@@ -96,8 +96,10 @@ class Recorder:
                 )
         return found
 
-    def settle(self) -> None:
+    def finish(self) -> None:
+        """Fetch the last ranges, and drop the tables that only recording needs."""
         self._gauge.settle()
+        self._sites = Sites()
 
     def forget(self) -> None:
         """Drop the history, but for the origins of the bad values that live on."""
@@ -162,7 +164,8 @@ class Recorder:
         """Views and outside values are measured only when something computes with them."""
         value = self.value_of(tensor)
         if value.range is None and self.check_nan:
-            value.range = _inherited_range(value) or self._gauge.measure(tensor)
+            whole = _before_rearranging(value)
+            value.range = whole.range = whole.range or self._gauge.measure(tensor)
         return value
 
     def _recheck(self, begun: Begun) -> None:
@@ -182,13 +185,13 @@ class Recorder:
         return Value(Op("merge", tuple(parts), site, call, -1, "merge"), parts[0].spec)
 
 
-def _inherited_range(value: Value) -> Range | None:
-    """The range of the value that `value` merely rearranges, if it does and that has one."""
-    while value.range is None and (op := value.op) and op.name in _REARRANGE and op.role == "view":
+def _before_rearranging(value: Value) -> Value:
+    """The earliest value with the same elements, so that a weight and its `t()` are read once."""
+    while (op := value.op) and op.role == "view" and op.name in _REARRANGE:
         if op.inputs[0].spec.dtype != value.spec.dtype:
-            return None
+            break
         value = op.inputs[0]
-    return value.range
+    return value
 
 
 def _tensors(argument: object) -> Iterator[torch.Tensor]:
