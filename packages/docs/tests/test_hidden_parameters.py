@@ -116,9 +116,9 @@ def test_no_trace_is_left_in_signatures_or_parameter_lists(project, settings):
 
 
 def test_autosummary_listings_hide_them(project):
-    text = build(project, ".. autosummary::\n\n   ops.numpy_style\n   ops.google_style\n")
-    first_column = "".join(line[2:12] for line in text.splitlines() if line.startswith("|"))
-    assert first_column.split() == ['"ops.numpy_style"([y])', '"ops.google_style"(x)']
+    build(project, ".. autosummary::\n\n   ops.numpy_style\n   ops.google_style\n")
+    cells = project.build().page().select("td:first-child")
+    assert [cell.text for cell in cells] == ["ops.numpy_style([y])", "ops.google_style(x)"]
 
 
 def test_the_setting_replaces_the_default_names(project):

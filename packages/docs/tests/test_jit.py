@@ -30,10 +30,20 @@ LIBRARY = '''
 
     def elsewhere(a, b):
         """Defined elsewhere."""
+
+    @Kernel
+    def imported(a):
+        """Not a member of the module that imports it."""
+
+    @Kernel
+    def adopted(a):
+        """Says that it is."""
+
+    adopted.__module__ = "kernels"
 '''
 KERNELS = '''
     import functools
-    from lib import Boxed, Kernel, Proxy, Tuned, elsewhere
+    from lib import Boxed, Kernel, Proxy, Tuned, adopted, elsewhere, imported
 
     SIZE = 128
 
@@ -97,6 +107,7 @@ RULES = """
 AUTOMODULE = "API\n===\n\n.. automodule:: kernels\n   :members:\n"
 EXPECTED = {
     "kernels.stacked": "kernels.stacked(x: int, block=128)",
+    "kernels.adopted": "kernels.adopted(a)",
     "kernels.boxed": "kernels.boxed(y)",
     "kernels.cached": "kernels.cached(n)",
     "kernels.waits": "async kernels.waits(n)",
@@ -185,7 +196,7 @@ def test_coverage_counts_kernels(project):
     )
     assert set(re.findall(r"[*-] (\w+)$", report, re.MULTILINE)) == {
         *("bare", "boxed", "borrowed", "cached", "fast", "fixed", "rewritten", "waits"),
-        *("load", "make", "of"),
+        *("adopted", "load", "make", "of"),
     }
 
 

@@ -33,6 +33,9 @@ SOURCE = '''
         @property
         def size(self):
             """Its size."""
+
+    square = Kernel(lambda x: x * x)
+    square.__doc__ = "Squares."
 '''
 INDEX = """
     .. automodule:: pkg.ops
@@ -69,6 +72,7 @@ def test_links_give_the_commit_and_the_lines_of_the_repositorys_own_code(reposit
     file = f"https://github.com/team/demo/blob/{repository.git('rev-parse', 'HEAD')}/pkg/ops.py"
     assert links(repository.build(jobs=2)) == {
         "stacked": f"{file}#L7-L13",
+        "square": f"{file}#L27-L27",
         "twice": f"{file}#L16-L16",
         "Block": f"{file}#L20-L25",
         "Block.size": f"{file}#L23-L25",

@@ -1,6 +1,7 @@
 """The real triton, numba, jax and torch. A failure here may mean that one renamed an attribute."""
 
 import inspect
+import pickle
 import re
 
 import pytest
@@ -35,6 +36,15 @@ KERNELS = {
     "cached": (["functools.lru_cache", "numba.njit"], PLAIN),
     "partial": (["functools.partial", "triton.jit"], PLAIN),
 }
+ALL = """
+    All
+    ===
+
+    .. py:module:: kernels
+    .. automodule:: kernels
+       :members:
+       :no-index:
+"""
 METHODS = '''
 class Tile:
     """A tile."""
@@ -65,7 +75,7 @@ def library(new_project):
         {
             "kernels.py": "\n".join([HEADER, *map(definition, KERNELS), METHODS]),
             "docs/index.rst": f".. toctree::\n\n all\n.. autosummary::\n :toctree: api\n\n{listed}",
-            "docs/all.rst": "All\n===\n\n.. automodule:: kernels\n   :members:\n   :no-index:\n",
+            "docs/all.rst": ALL,
         }
     )
     extensions = [
@@ -107,6 +117,12 @@ def test_triton_methods_are_methods(site):
         "kernels.Tile.load": "Tile.load(mask: constexpr)"
     }
     assert "size(axis)" in site.page("all").text
+
+
+@pytest.mark.needs("git")
+def test_coverage_counts_every_kernel(library):
+    *_, documented = pickle.loads((library.build("coverage").folder / "undoc.pickle").read_bytes())
+    assert documented["kernels"] == {f"kernels.{name}" for name in KERNELS}
 
 
 def test_tritons_own_language_has_no_function_as_data_and_no_hidden_parameter(project):

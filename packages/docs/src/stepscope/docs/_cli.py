@@ -66,7 +66,7 @@ def versions(
         for ref in refs:
             try:
                 click.echo(f"{ref.name}: {_update(site, repository, ref, recipe)}")
-            except StepscopeError as error:
+            except (StepscopeError, OSError) as error:
                 failed.append(ref.name)
                 click.echo(f"{ref.name}: FAILED. {error}", err=True)
         site.write_navigation(base_url)

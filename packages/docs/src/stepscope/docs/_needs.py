@@ -20,8 +20,9 @@ def is_available(need: str) -> bool:
         return wanted.specifier.contains(importlib.metadata.version(wanted.name), prereleases=True)
     except importlib.metadata.PackageNotFoundError:
         # Looking for a dotted name would import its parent.
-        module = wanted.name.partition(".")[0]
-        return not wanted.specifier and importlib.util.find_spec(module) is not None
+        module = importlib.util.find_spec(wanted.name.partition(".")[0])
+        # Any folder on the path passes for a namespace package, which has no origin.
+        return bool(module and module.origin and not wanted.specifier)
 
 
 def _has_gpu() -> bool:

@@ -18,7 +18,7 @@ def function_behind_ufunc(ufunc: Any, owner: ModuleType) -> FunctionType | None:
     package, name = owner.__name__.partition(".")[0], ufunc.__name__
     relatives = [m for n, m in sys.modules.copy().items() if n.partition(".")[0] == package]
     for module in relatives:
-        if vars(module).get(name) is ufunc and (code := _definitions(module).get(name)):
+        if module and vars(module).get(name) is ufunc and (code := _definitions(module).get(name)):
             return FunctionType(code, vars(module))
     return None
 

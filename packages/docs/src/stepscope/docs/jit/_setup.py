@@ -11,7 +11,8 @@ from sphinx.util.typing import ExtensionMetadata
 from stepscope.docs._extension import metadata
 from stepscope.docs._wrapper_rules import peeler_of
 from stepscope.docs.jit import _patches
-from stepscope.docs.jit._stand_ins import as_documented, warn_if_mocked
+from stepscope.docs.jit._mocks import warn_if_mocked
+from stepscope.docs.jit._stand_ins import as_documented
 from stepscope.docs.jit._viewcode import Viewcode
 
 
@@ -21,9 +22,10 @@ def setup(app: Sphinx) -> ExtensionMetadata:
     app.setup_extension("stepscope.docs._wrapper_rules")
     app.connect("config-inited", _connect)
     app.connect("autodoc-process-docstring", _check_mocks)
-    # Autosummary writes its pages at `builder-inited`. The second event serves an application
-    # that builds again. Undoing comes first, since another listener may raise.
+    # The patches stand while autosummary writes its pages, and again during each build.
+    # At the end of a build they go first, since another listener may raise.
     app.connect("builder-inited", _patch, priority=400)
+    app.connect("builder-inited", lambda *_: _patches.undo(), priority=900)
     app.connect("env-before-read-docs", _patch)
     app.connect("build-finished", lambda *_: _patches.undo(), priority=0)
     return metadata()

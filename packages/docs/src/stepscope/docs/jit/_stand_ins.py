@@ -5,15 +5,9 @@ from collections.abc import Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from sphinx.errors import PycodeError
-from sphinx.pycode import ModuleAnalyzer
-from sphinx.util import logging
-
 from stepscope.docs._layers import Peeler, is_mock
-
-logger = logging.getLogger(__name__)
-
-_MOCKED = "_stepscope_mocked"
+from stepscope.docs.jit._mocks import note_mocks, warn_if_lost
+from stepscope.docs.jit._module_source import is_made_in
 
 
 def as_documented(peeler: Peeler, owner: Any, name: str, value: object) -> object:
@@ -22,37 +16,16 @@ def as_documented(peeler: Peeler, owner: Any, name: str, value: object) -> objec
         return value
     layers = peeler.layers(value, owner)
     if not layers and is_mock(value):
-        _warn_if_lost(owner, name)
+        warn_if_lost(owner, name)
     if all(isinstance(layer, FunctionType | MethodType) for layer in layers[:-1]):
         return value
     if isinstance(value, MethodType):
         return MethodType(_stand_in(layers[1:]), value.__self__)
     stand_in = _stand_in(layers)
-    if isinstance(owner, ModuleType) and stand_in.__module__ != owner.__name__:
-        # `fast = jit(other.slow)` makes a member of this module, which an import would not.
-        source = analyzed(owner.__name__)
-        if source and name in source.tagorder:
-            stand_in.__module__ = owner.__name__
+    foreign = isinstance(owner, ModuleType) and stand_in.__module__ != owner.__name__
+    if foreign and is_made_in(owner.__name__, name):
+        stand_in.__module__ = owner.__name__  # Else `fast = jit(other.slow)` passes for an import.
     return stand_in
-
-
-def analyzed(module: str) -> ModuleAnalyzer | None:
-    """Sphinx's cached reading of a module's source, if it has any."""
-    try:
-        analyzer = ModuleAnalyzer.for_module(module)
-        analyzer.analyze()
-    except PycodeError:
-        return None
-    return analyzer
-
-
-def warn_if_mocked(name: str, documented: object) -> None:
-    """Warn of a kernel that Sphinx alone would have lost under a stack of mocked decorators."""
-    if isinstance(documented, FunctionType) and (package := vars(documented).get(_MOCKED)):
-        _warn(
-            f"the kernel {name} is lost to the mocked import {package}, "
-            "so only its bare function is shown"
-        )
 
 
 def _stand_in(layers: Sequence[Any]) -> Any:
@@ -61,13 +34,13 @@ def _stand_in(layers: Sequence[Any]) -> Any:
     model = function if isinstance(function, FunctionType) else lambda: None
     stand_in = FunctionType(model.__code__, model.__globals__, closure=model.__closure__)
     functools.update_wrapper(stand_in, function)
-    stand_in.__doc__ = _docstring(layers)
+    for attribute in ("__doc__", "__module__"):
+        if text := _outermost(attribute, layers):
+            setattr(stand_in, attribute, text)
     if (called := _as_called(layers)) is not function:
         vars(stand_in).pop("__signature__", None)
         vars(stand_in)["__wrapped__"] = called
-    mocks = [layer for layer in layers if is_mock(layer)]
-    if mocks and len(layers) > 2:
-        vars(stand_in)[_MOCKED] = repr(mocks[0]).partition(".")[0]
+    note_mocks(stand_in, layers)
     return stand_in
 
 
@@ -84,34 +57,15 @@ def _as_called(layers: Sequence[Any]) -> Any:
     return called
 
 
-def _docstring(layers: Sequence[Any]) -> str | None:
-    """The outermost that is not a wrapper class's own. Triton writes some on the wrapper."""
-    about_classes = [type(layer).__doc__ for layer in layers]
-    for layer in layers:
-        text = layer.__doc__
-        generated = type(layer).__name__ == "ufunc"
-        if isinstance(text, str) and text and text not in about_classes and not generated:
+def _outermost(attribute: str, layers: Sequence[Any]) -> str | None:
+    """The first value that is not just a wrapper class's own.
+
+    Libraries write on wrappers: Triton adds to docstrings, and NumPy names the public module.
+    """
+    of_classes = [getattr(type(layer), attribute, None) for layer in layers]
+    for layer in layers[:-1]:
+        text = getattr(layer, attribute, None)
+        generated = is_mock(layer) or type(layer).__name__ == "ufunc"
+        if isinstance(text, str) and text and text not in of_classes and not generated:
             return text
     return None
-
-
-def _warn_if_lost(owner: Any, name: str) -> None:
-    if isinstance(owner, type):
-        module, path = owner.__module__, f"{owner.__qualname__}.{name}"
-    else:
-        module, path = owner.__name__, name
-    if name.startswith("_") or is_mock(owner):
-        return
-    source = analyzed(module)
-    if source and path in source.tags and source.tags[path][0] == "def":
-        _warn(f"the kernel {module}.{path} is lost to a mocked import, and cannot be documented")
-
-
-def _warn(loss: str) -> None:
-    logger.warning(
-        f"{loss}. Take its package out of autodoc_mock_imports: "
-        "triton, for one, imports without a GPU.",
-        type="stepscope",
-        subtype="mocked",
-        once=True,
-    )

@@ -8,7 +8,7 @@ from sphinx.application import Sphinx
 
 from stepscope.docs._layers import Peeler
 from stepscope.docs._lookup import find_member
-from stepscope.docs.jit._stand_ins import analyzed
+from stepscope.docs.jit._module_source import analyzed
 
 Source = tuple[str, dict[str, tuple[str, int, int]]]
 

@@ -35,7 +35,10 @@ class Definitions:
             layers = self._peeler.layers(value, owner)
             if not layers or not isinstance(layers[-1], FunctionType):
                 return None
-            file, key = layers[-1].__code__.co_filename, layers[-1].__code__.co_firstlineno
+            code = layers[-1].__code__
+            file, key = code.co_filename, code.co_firstlineno
+            if code.co_name == "<lambda>" and Path(file).is_file():
+                return file, key, key
         lines = self._read(file).get(key) if file else None
         return (file, *lines) if file and lines else None
 
