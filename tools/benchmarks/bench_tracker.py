@@ -4,13 +4,15 @@ A forward and backward pass on one CPU thread, with NaN checks on: GPT-2 small o
 and ResNet-50 on 4 images of 224 × 224, both built from transformers' configs. Times are the best of
 three turns, as multiples of the plain pass; torchlens runs once, with its defaults, and records
 the forward pass alone, so it is set against a plain forward. Memory is the peak resident size of a
-process that runs one pass, less its size after the imports. Bytes a node are Python's allocations
-that a GPT-2 graph keeps. A picture's time includes the model's call and the layout of the SVG.
+process that runs one pass, less its size after the imports, with glibc's mmap threshold fixed.
+Bytes a node are Python's allocations that a GPT-2 graph keeps. A picture's time includes the
+model's call (on 32 tokens, or one image) and the layout of the SVG.
 """
 
 import functools
 import gc
 import importlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -52,7 +54,9 @@ def one_pass(model: torch.nn.Module, x: torch.Tensor, watcher: str) -> Any:
 
 
 def peak_memory(name: str, watcher: str) -> int:
-    return int(subprocess.check_output([sys.executable, __file__, name, watcher]))
+    # With its sliding threshold, what glibc happens to keep moves the peak by a tenth either way.
+    steady = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
+    return int(subprocess.check_output([sys.executable, __file__, name, watcher], env=steady))
 
 
 def overhead(name: str, model: torch.nn.Module, x: torch.Tensor) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from stepscope.core.plugin import context, provide_context
+from stepscope.tracker._torch import ranges, recorder
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,13 @@ def options(monkeypatch):
     provide_context("options", lambda: overrides or None)
     assert "options" not in context()
     return overrides
+
+
+@pytest.fixture
+def asynchronous(monkeypatch):
+    """Has the CPU treated as an accelerator is, whose results cannot be read at once."""
+    for module in ranges, recorder:
+        monkeypatch.setattr(module, "is_synchronous", lambda tensor: False)
 
 
 @pytest.fixture

@@ -13,6 +13,12 @@ from stepscope.tracker import track
 NAN, INF = math.nan, math.inf
 
 
+@pytest.fixture(params=["synchronous", "asynchronous"])
+def either_device(request):
+    if request.param == "asynchronous":
+        request.getfixturevalue("asynchronous")
+
+
 class Log(nn.Module):
     def forward(self, x):
         return torch.log(x)
@@ -66,10 +72,15 @@ def test_the_story_gives_operation_module_line_ranges_and_spread(line, options):
         (lambda x: torch._foreach_sqrt([x.log(), x])[1], [-1.0], "foreach_sqrt", "(input)"),
     ],
 )
-def test_blames_the_operation_that_made_it(function, values, op, words):
+def test_blames_the_operation_that_made_it(function, values, op, words, either_device):
     origin = search(function, values)
     assert origin.op == op
     assert words in str(origin)
+
+
+def test_an_operation_that_hands_back_its_input_only_passes_it_on():
+    with torch.inference_mode():
+        assert search(lambda x: torch.dropout(x.log(), 0.5, False), [-1.0]).op == "log"
 
 
 def test_large_finite_halves_are_healthy():
@@ -205,14 +216,14 @@ def test_a_forward_from_before_tracking_is_named_by_its_autograd_node():
 
 
 @pytest.mark.parametrize("bad", [NAN, INF, -INF])
-def test_a_bad_input_is_named_as_such(bad):
+def test_a_bad_input_is_named_as_such(bad, either_device):
     origin = search(nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)), [[bad, 0.0]])
     assert (origin.op, origin.module) == ("input", "0")
     assert "was already in an input" in str(origin)
 
 
 @pytest.mark.parametrize("when", ["before", "loaded", "assigned"])
-def test_a_bad_weight_is_named_as_such(when):
+def test_a_bad_weight_is_named_as_such(when, either_device):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     state = model.state_dict() | {"1.weight": torch.full((2, 2), NAN)}
     if when == "before":
@@ -259,7 +270,7 @@ MASKINGS = {
 
 
 @pytest.mark.parametrize("masking", MASKINGS.values(), ids=MASKINGS)
-def test_a_mask_is_harmless_until_it_covers_a_row(masking):
+def test_a_mask_is_harmless_until_it_covers_a_row(masking, either_device):
     def attend(hide):
         return lambda x: masking(x, torch.tensor(hide)).softmax(-1)
 

@@ -252,8 +252,7 @@ def test_other_modes_see_none_of_the_checks():
     assert seen == ["ones.default", "log.default"]
 
 
-def test_an_asynchronous_device_is_read_once_and_not_for_each_operation(monkeypatch):
-    monkeypatch.setattr(ranges, "_SYNCHRONOUS", frozenset())
+def test_an_asynchronous_device_is_read_once_and_not_for_each_operation(asynchronous):
     with torch.profiler.profile(acc_events=True) as profile, track() as graph:
         x = torch.zeros(3).log()
         for _ in range(20):

@@ -7,8 +7,6 @@ import torch
 from stepscope.tracker._history import Range
 from stepscope.tracker._torch import internals
 
-# Devices whose results can be read with no wait.
-_SYNCHRONOUS = frozenset({"cpu"})
 # Each waiting result holds a little device memory, so a long recording settles now and then.
 _MOST_WAITING = 16384
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -20,6 +18,11 @@ _WIDENED = frozenset({torch.float8_e4m3fn, torch.float8_e5m2})
 _SPARSE = frozenset(
     {torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc}
 )
+
+
+def is_synchronous(tensor: torch.Tensor) -> bool:
+    """Whether `tensor` can be read with no wait for a device."""
+    return tensor.is_cpu
 
 
 class Gauge:
@@ -35,7 +38,7 @@ class Gauge:
             if numbers is None:
                 return None
             low, high = torch.aminmax(numbers)
-            if numbers.device.type in _SYNCHRONOUS:
+            if is_synchronous(numbers):
                 return Range(low.item(), high.item())
         if len(self._waiting) >= _MOST_WAITING:
             self.settle()

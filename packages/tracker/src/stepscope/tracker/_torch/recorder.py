@@ -15,7 +15,7 @@ from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.effects import Effects
 from stepscope.tracker._torch.memory import Memory
 from stepscope.tracker._torch.modules import Modules
-from stepscope.tracker._torch.ranges import Gauge
+from stepscope.tracker._torch.ranges import Gauge, is_synchronous
 from stepscope.tracker._torch.sites import Sites
 
 _REARRANGE = {"view", "unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand"}
@@ -131,7 +131,11 @@ class Recorder:
                     begun.read += tensors
                 if name in effects.written:
                     begun.written += tensors
-        op.inputs = tuple(map(self.value_of if effects.view else self._measured, begun.read))
+        op.inputs = tuple(map(self.value_of, begun.read))
+        # Inputs matter only if a result is bad. So they can wait, unless they are about to be
+        # overwritten, or the verdict on the result will come too late.
+        if not effects.view and (begun.written or not all(map(is_synchronous, begun.read))):
+            self._measure_inputs(begun)
         return begun
 
     def _end(self, effects: Effects, begun: Begun, returned: list[torch.Tensor]) -> None:
@@ -148,7 +152,7 @@ class Recorder:
             if places and places[0][1] is memory.locate(begun.read[0])[0]:
                 op.role = "view"
             else:
-                op.inputs = tuple(map(self._measured, begun.read))
+                self._measure_inputs(begun)
         for tensor, cell, spec in places:
             self.outputs.append(value := Value(op, spec, None, self.modules.name_of(tensor)))
             if op.role == "view":
@@ -158,18 +162,17 @@ class Recorder:
             if self.check_nan and not effects.unready:
                 value.range = self._gauge.measure(tensor)
                 if value.bad:
-                    self._recheck(begun)
+                    self._examine_inputs(begun)
 
-    def _measured(self, tensor: torch.Tensor) -> Value:
-        """Views and outside values are measured only when something computes with them."""
-        value = self.value_of(tensor)
-        if value.range is None and self.check_nan:
-            whole = _before_rearranging(value)
-            value.range = whole.range = whole.range or self._gauge.measure(tensor)
-        return value
+    def _measure_inputs(self, begun: Begun) -> None:
+        for value, tensor in zip(begun.op.inputs, begun.read, strict=True):
+            if value.range is None and self.check_nan:
+                whole = _before_rearranging(value)
+                value.range = whole.range = whole.range or self._gauge.measure(tensor)
 
-    def _recheck(self, begun: Begun) -> None:
-        """Before an operation can be blamed, see that nothing spoiled its inputs unseen."""
+    def _examine_inputs(self, begun: Begun) -> None:
+        """Before an operation can be blamed, see that its inputs were sound, and still are."""
+        self._measure_inputs(begun)
         inputs = list(begun.op.inputs)
         if begun.written or any(value.bad for value in inputs):
             return
