@@ -1,0 +1,126 @@
+"""`crash`: which process died first, and of what."""
+
+import re
+import signal
+
+from stepscope.runs._analysis.model import Finding, Raised, Rank, Run, Stack, culprit_of
+from stepscope.runs._analysis.status import launch_status, rank_status
+from stepscope.runs._analysis.wording import at, listed, size, who
+
+_LOST_A_PEER = re.compile(
+    r"Connection (closed|reset)|Broken pipe|Timed out waiting|collective operation timeout"
+    r"|remote process exited|Socket closed|Read error|DistNetworkError"
+)
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|by signal: Killed")
+_ADVICE_ON_MEMORY = "Use smaller batches or fewer workers, or look for tensors kept between steps."
+    "Lower the batch size or the number of workers, or look for tensors kept from step to step."
+)
+
+
+def first_to_die(run: Run) -> Rank | None:
+    """Order comes from what each death looks like before it comes from time, since a launcher ends
+    the survivors within moments, and hosts' clocks differ.
+    """
+    dead = [
+        rank
+        for rank in run.ranks
+        if rank_status(run, rank) in ("failed", "killed") and not rank.notes["nan"]
+    ]
+
+    def suspicion(rank: Rank) -> tuple[int, int, int]:
+        fate = rank.fate
+        if fate.raised:
+            is_echo = len(run.ranks) > 1 and _LOST_A_PEER.search(fate.raised.message)
+            kind = 2 if is_echo else 0
+        else:  # With no exit code, it may be the launcher that ended it.
+            kind = 1 if fate.returncode is None else 0
+        one_host = len({each.host for each in dead}) == 1
+        return kind, (fate.died_at or 2**63) if one_host else 0, rank.completed
+
+    return min(dead, key=suspicion, default=None)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _headline(raised: Raised) -> str:
+    """An exception from a worker or a spawned rank ends with the original."""
+    lines = [line.strip() for line in raised.message.splitlines() if line.strip()] or [raised.type]
+    quotes = "Traceback (most recent call last)" in raised.message or raised.type == "SyntaxError"
+    return (lines[-1] if quotes else lines[0])[:300].rstrip(".")
+
+
+def _settled_stack(rank: Rank) -> Stack | None:
+    """Where a rank was when a signal took it. A lone sample could be from just before."""
+    return rank.fate.fatal_stack or (rank.stack if rank.quiet_s > 0.25 else None)
+
+
+def of_rank(run: Run, rank: Rank) -> Finding:
+    raised, code = rank.fate.raised, rank.fate.returncode
+    stack = raised.stack if raised else None if rank.fate.exited else _settled_stack(rank)
+    line, step = culprit_of(stack), rank.completed + 1
+    evidence: dict[str, object] = {"phase": rank.phase, "stack": stack.lines() if stack else []}
+    advice = "The traceback above, or in the job's log, has the rest."
+    if raised:
+        cause = f"raised {_headline(raised)}"
+        evidence |= {"exception": raised.type, "message": raised.message}
+        if _LOST_A_PEER.search(raised.message) and run.world_size > 1:
+            advice = "That error means that another rank stopped answering. Look there first."
+    elif code is not None and code > 0:
+        cause, advice = f"exited with code {code}", "Its own output should say why."
+        evidence["exit_code"] = code
+    else:
+        evidence["signal"] = _signal_name(-code) if code else None
+        cause = f"was killed by {evidence['signal']}" if code else "died without a word"
+        advice = "Native code crashed. Check that extensions were built for this torch and driver."
+    where = f"in step {step} ({rank.phase})" if len(rank.steps) or rank.phase != "startup" else ""
+    summary = (
+        f"{who(run, rank.rank)} {cause}{',' * bool(raised)} {where or 'before any step'}{at(line)}."
+    )
+
+    is_sigkill = not raised and not rank.fate.fatal_stack and (code is None or code < 0)
+    if is_sigkill or (raised and _OUT_OF_MEMORY.search(raised.message)):
+        advice = _ADVICE_ON_MEMORY
+        if is_sigkill:
+            advice = "The out-of-memory killer does this, and so does a scheduler at a time or "
+            advice += "memory limit. Look at dmesg and at the job's log."
+        evidence["memory"] = [
+            {"step": int(row["step"])}
+            | {f"{n}_bytes": int(row[n]) for n in ("host", "available", "device")}
+            for row in rank.memory[-5:]
+        ]
+        for row in rank.memory[-1:]:
+            device = f", and {size(row['device'])} on its device" if row["device"] else ""
+            summary += (
+                f" It last held {size(row['host'])}, with {size(row['available'])} free{device}."
+            )
+    later = [r.rank for r in run.ranks if r is not rank and rank_status(run, r) != "finished"]
+    if later and not any(other.fate.running for other in run.ranks):
+        summary += f" {listed('Rank', later)} ended too."
+    return Finding("crash", summary, advice, rank.rank, step, line, evidence=evidence)
+
+
+def of_command(run: Run) -> Finding | None:
+    """The command failed, though none of its ranks is known to have."""
+    for launch in run.launches:
+        if launch.returncode and launch_status(launch) in ("failed", "killed"):
+            code = launch.returncode
+            cause = (
+                f"exited with code {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
+            )
+            line = None
+            for raised in run.other_failures[-1:]:
+                line = raised.stack.culprit if any(f.is_user for f in raised.stack.frames) else None
+                cause += f" after {_headline(raised)}{at(line)}"
+            return Finding(
+                "crash",
+                f"The command {cause}.",
+                "Its own output should say why.",
+                line=line,
+                evidence={"exit_code": code},
+            )
+    return None

@@ -1,0 +1,131 @@
+"""`hang`: no progress for far longer than the run has ever needed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stepscope.runs._analysis import thresholds
+from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
+from stepscope.runs._analysis.status import launch_of, rank_status
+from stepscope.runs._analysis.wording import at, duration, listed, who
+from stepscope.runs._schema import WAITING
+
+RECENT_STEPS = 200
+_MOST_STACKS = 64
+
+
+def patience_s(run: Run) -> float:
+    """How long a rank may be silent, in a phase where that is not to be expected."""
+    longest = [0.0]
+    for rank in run.ranks:
+        steps = run.steady(rank)[-RECENT_STEPS:] or rank.steps
+        if len(steps):
+            longest.append(thresholds.HANG_FACTOR * float(np.median(steps.seconds)))
+            longest.append(2 * float((steps.end - steps.start).max()) / 1e9)
+    return max(thresholds.HANG_LEAST_S, *longest)
+
+
+def hung_ranks(run: Run) -> list[Rank]:
+    usual = patience_s(run)
+    suspects = [rank for rank in run.ranks if rank_status(run, rank) != "finished"]
+
+    def is_hung(rank: Rank) -> bool:
+        launch = launch_of(run, rank)
+        if launch and launch.hang_after:
+            return rank.quiet_s > launch.hang_after
+        if not len(rank.steps) and not rank.notes["torch"]:
+            return False  # Nothing says that this program should be making steps.
+        is_slow_phase = not len(rank.steps) or rank.phase == "checkpoint"
+        return rank.quiet_s > max(usual, thresholds.HANG_SLOW_PHASE_S * is_slow_phase)
+
+    hung = [rank for rank in suspects if is_hung(rank)]
+    # While one rank works, as in a long validation, the others are meant to wait for it.
+    if run.is_coupled and any(r.fate.running and r.quiet_s < _shortest(hung) / 2 for r in suspects):
+        return []
+    if (
+        run.is_coupled
+        and hung
+        and any(r.phase == "checkpoint" and not is_hung(r) for r in suspects)
+    ):
+        return []
+    return hung and (suspects if run.is_coupled else hung)
+
+
+def _shortest(hung: Sequence[Rank]) -> float:
+    return min((rank.quiet_s for rank in hung), default=0)
+
+
+def _is_waiting(rank: Rank) -> bool:
+    return bool(rank.stack and rank.stack.flags & WAITING)
+
+
+def _culprits(hung: Sequence[Rank]) -> list[Rank]:
+    """Those outside communication, and of them the least advanced: on a GPU, a rank that waits
+    may do so in any line that reads a result.
+    """
+    outside = [rank for rank in hung if not _is_waiting(rank)]
+
+    def position(rank: Rank) -> tuple[int, bool]:
+        return rank.completed, rank.phase != "data"
+
+    if outside and len(outside) == len(hung) and any(rank.device != "cpu" for rank in hung):
+        return [rank for rank in outside if position(rank) == min(map(position, outside))]
+    return outside
+
+
+def find(run: Run, hung: Sequence[Rank]) -> Finding:
+    culprits = _culprits(hung) if run.is_coupled else list(hung)
+    waiting = [rank.rank for rank in hung if rank not in culprits]
+    gone = [rank.rank for rank in run.ranks if rank not in hung]
+    first = (culprits or hung)[0]
+    line, quiet = culprit_of(first.stack), max(rank.quiet_s for rank in hung)
+    where = f"in step {first.completed + 1} ({first.phase}){at(line)}"
+    if not len(first.steps):
+        where = f"before its first step{at(line)}"
+    advice = "Its stack shows what it is waiting for. If that is meant to take so long, raise "
+    advice += "--hang-after."
+    blamed = None
+    if culprits and (len(culprits) < len(run.ranks) or len(run.ranks) == 1):
+        blamed = first.rank
+        summary = f"{who(run, blamed)} has been stuck for {duration(quiet)} {where}."
+        if others := [rank.rank for rank in culprits[1:]]:
+            summary += f" So {'has' if len(others) == 1 else 'have'} {listed('rank', others)}."
+        if waiting:
+            summary += (
+                f" {listed('Rank', waiting)} {'is' if len(waiting) == 1 else 'are'} waiting for it."
+            )
+    elif culprits:
+        summary = f"Every rank has been stuck for {duration(quiet)}, rank {first.rank} {where}."
+    else:
+        summary = f"{listed('Rank', waiting)} {'has' if len(waiting) == 1 else 'have'} been "
+        summary += f"waiting in communication for {duration(quiet)}, {where}."
+        advice = "Check that every rank makes the same collective calls, in the same order."
+        if gone:
+            blamed = gone[0]
+            summary += f" {listed('Rank', gone)} had already left the loop."
+            advice = "Give every rank the same number of batches, or use DDP's join()."
+        elif len(run.ranks) < run.world_size:
+            advice = "Other ranks recorded elsewhere: give `stepscope report` every directory."
+    if first.holds_gil:
+        summary += " Native code is holding the GIL there."
+    ranks = [
+        {
+            "rank": rank.rank,
+            "step": rank.completed + 1,
+            "phase": rank.phase,
+            "waiting": rank not in culprits,
+            "location": locate(culprit_of(rank.stack)),
+            "stack": rank.stack.lines() if rank.stack and position < _MOST_STACKS else [],
+        }
+        for position, rank in enumerate(sorted(hung, key=lambda rank: rank not in culprits))
+    ]
+    return Finding(
+        "hang",
+        summary,
+        advice,
+        rank=blamed,
+        step=first.completed + 1,
+        line=line,
+        lost_s=quiet,
+        evidence={"quiet_s": quiet, "holds_gil": first.holds_gil, "ranks": ranks},
+    )

@@ -1,0 +1,105 @@
+"""`hot-spot`: a line of the user's, outside the model, takes a large share of every step."""
+
+import collections
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepscope.runs._analysis import thresholds
+from stepscope.runs._analysis.aligned import Aligned
+from stepscope.runs._analysis.model import Finding, Run, Samples, locate
+from stepscope.runs._analysis.wording import duration
+from stepscope.runs._schema import (
+    BACKWARD,
+    FORWARD,
+    IN_MODEL,
+    OTHER,
+    PREPARING,
+    STEP_PHASES,
+    WAITING,
+    Frame,
+)
+
+_MOST_RANKS = 16
+
+
+def _suspects(samples: Samples) -> list[Samples]:
+    """Samples outside the model, grouped by function if that never calls it, and else by line."""
+    in_model = samples.where(samples.flagged(IN_MODEL))
+    callers = {(f.path, f.function) for stack, _ in in_model.counts() for f in stack.frames}
+    outside = samples.where(~samples.flagged(IN_MODEL | WAITING | PREPARING))
+    groups = collections.defaultdict(list)
+    for number in np.unique(outside.rows["stack"]):
+        line = samples.stacks[number].culprit
+        if line and line.is_user:
+            function = line.path, line.function
+            is_helper = callers and function not in callers and line.function != "<module>"
+            groups[function if is_helper else (line.path, str(line.line))].append(number)
+    return [outside.where(np.isin(outside.rows["stack"], group)) for group in groups.values()]
+
+
+def _lower_bound(hits: int, tries: int) -> float:
+    """Wilson's, two standard deviations down."""
+    spread = 2 * math.sqrt(hits * (tries - hits) / tries + 1)
+    return (hits + 2 - spread) / (tries + 4)
+
+
+def _in_rank(steps: Aligned, index: int) -> Iterator[tuple[Frame, int, float]]:
+    """Each hot line, with its phase and its seconds a step."""
+    own, samples = steps.steps[index], steps.samples(index)
+    means = own.phases.mean(axis=0)
+    if not means[BACKWARD]:  # With no torch, nothing tells the model from the rest.
+        return
+    for phase in (FORWARD, OTHER):
+        if means[phase] < thresholds.HOT_SPOT_SHARE * means.sum():
+            continue
+        in_phase = samples.in_phase(phase)
+        model = in_phase.rows["quiet"][in_phase.flagged(IN_MODEL)]
+        for hits in _suspects(samples):
+            found = hits.in_phase(phase)
+            if len(found) < thresholds.LEAST_SAMPLES or not (line := found.top_line()):
+                continue
+            seconds = float(means[phase]) * len(found) / len(in_phase)
+            surely = float(means[phase]) * _lower_bound(len(found), len(in_phase))
+            thirds = np.searchsorted(own.end, found.rows["time"]) * 3 // len(own)
+            # A hand-written loss is outside any module too, but it comes after the model, and
+            # has a backward pass about as long.
+            comes_first = len(model) and np.median(found.rows["quiet"]) < np.median(model)
+            may_be_loss = phase == FORWARD and not comes_first and seconds < 2 * means[BACKWARD]
+            if (
+                surely >= thresholds.HOT_SPOT_SHARE * means.sum()
+                and seconds >= thresholds.HOT_SPOT_LEAST_S
+                and len(set(thirds)) == 3
+                and not may_be_loss
+            ):
+                yield line, phase, seconds
+
+
+def find(run: Run, steps: Aligned) -> Iterator[Finding]:
+    if len(steps) < thresholds.LEAST_STEPS:
+        return
+    # On a device, a host line in forward may only be waiting for the model's kernels.
+    looked_at = [i for i, rank in enumerate(steps.ranks) if rank.phases_are_sound][:_MOST_RANKS]
+    found: dict[tuple[Frame, int], dict[int, float]] = collections.defaultdict(dict)
+    for index in looked_at:
+        for line, phase, seconds in _in_rank(steps, index):
+            if phase == OTHER or steps.ranks[index].device == "cpu":
+                found[line, phase][index] = seconds
+    for (line, phase), by_rank in found.items():
+        index = max(by_rank, key=by_rank.__getitem__)
+        seconds = by_rank[index]
+        share = seconds / float(steps.steps[index].phases.sum(axis=1).mean())
+        is_shared = len(by_rank) > 1 or len(run.ranks) == 1
+        if seconds * len(steps) >= thresholds.LEAST_LOST_S:
+            yield Finding(
+                "hot-spot",
+                f"{locate(line)} takes about {share:.0%} of each step, {duration(seconds)}, "
+                "outside the model.",
+                "If it builds batches, do that once beforehand or in a DataLoader's workers. "
+                "If it logs or scores, do that every so many steps.",
+                rank=None if is_shared else steps.ranks[index].rank,
+                line=line,
+                lost_s=seconds * len(steps),
+                evidence={"share": share, "phase": STEP_PHASES[phase], "ms": seconds * 1e3},
+            )

@@ -1,0 +1,56 @@
+"""`input-bound`: every rank waits for its batches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepscope.runs._analysis import thresholds
+from stepscope.runs._analysis.aligned import Aligned
+from stepscope.runs._analysis.model import Finding
+from stepscope.runs._analysis.wording import at, duration
+from stepscope.runs._schema import DATA, NEW_EPOCH
+
+
+def find(steps: Aligned) -> Iterator[Finding]:
+    if len(steps) < thresholds.LEAST_STEPS:
+        return
+    if not all(rank.notes["loader"] and rank.phases_are_sound for rank in steps.ranks):
+        return
+    waits = steps.phase(DATA).min(axis=0)  # What one rank waits beyond that makes it a straggler.
+    lost = float(waits.sum())
+    share = lost / max(float(np.mean([each.phases.sum() for each in steps.steps])), 1e-9)
+    wait = lost / len(steps)
+    if share < thresholds.INPUT_SHARE or wait < thresholds.INPUT_LEAST_WAIT_S:
+        return
+
+    loader = steps.ranks[0].latest("loader")
+    workers = len(loader["workers"])
+    opens_epoch = steps.steps[0].flags & NEW_EPOCH != 0
+    usual = np.median(waits[~opens_epoch]) if not opens_epoch.all() else 0
+    restarts = workers and (waits[opens_epoch] - usual).sum() > lost / 2
+    if lost < (thresholds.INPUT_RESTART_LOST_S if restarts else thresholds.LEAST_LOST_S):
+        return
+
+    line = None if restarts else steps.samples(0, DATA).top_line()
+    if restarts:
+        cause = " Most of that is at the start of each epoch."
+        remedy = "Make epochs longer" if loader["persistent"] else "Pass persistent_workers=True"
+        advice = f"{remedy}, so that the loader does not start from nothing so often."
+    else:
+        cause = at(line, " The costliest line is") + "." * bool(line)
+        more = f"more than {workers} workers" if workers else "num_workers above 0"
+        advice = f"Give the DataLoader {more} if there are cores to spare"
+        if line and line.is_user:
+            advice += (
+                ", or make that line cheaper: do its work once beforehand, or a batch at a time."
+            )
+        else:
+            advice += ", or have the dataset return whole batches through __getitems__."
+    yield Finding(
+        "input-bound",
+        f"{share:.0%} of the time goes to waiting for data, {duration(wait)} a step.{cause}",
+        advice,
+        line=line,
+        lost_s=lost,
+        evidence={"share": share, "wait_ms": wait * 1e3, "workers": workers},
+    )

@@ -1,0 +1,181 @@
+"""From a recording to a `Run`: choosing the ranks among its processes, and reading each."""
+
+import collections
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from stepscope.core import Process, Recording
+from stepscope.runs._analysis import dumps, tables, thresholds
+from stepscope.runs._analysis.model import Fate, Raised, Rank, Rows, Run, Samples, Stack
+from stepscope.runs._analysis.supervisors import Witnesses
+from stepscope.runs._schema import PHASES, STARTUP
+
+Track = Callable[[Sequence[Process]], Iterable[Process]]
+
+_NOTES = ("group", "loader", "nan", "sampler", "scaler", "setup", "torch")
+_HEARTBEAT_NS = 10**9  # A sampler that is this late is not getting the GIL.
+
+
+def load(recording: Recording, *, last: int | None = None, track: Track = iter) -> Run:
+    """`last` reads only that many rows of each table. `track` wraps the loop over the ranks."""
+    watched = [process for process in recording.processes if process.notes("watch")]
+    chosen, attempt, other_trainers = _choose_ranks(watched)
+    witnesses = Witnesses(recording.processes)
+    by_pid = {(process.host, process.pid): process for process in recording.processes}
+    ranks = []
+    for process in track(chosen):
+        pids = {pid for note in process.notes("loader") for pid in note["workers"]}
+        workers = [by_pid[process.host, pid] for pid in pids if (process.host, pid) in by_pid]
+        ranks.append(_load_rank(process, [] if last else workers, witnesses, last))
+    others = set(watched) - set(chosen)
+    return Run(
+        ranks=ranks,
+        launches=witnesses.launches,
+        attempt=attempt,
+        world_size=max((process.world_size for process in chosen), default=1),
+        warmup=max(map(_warmup, ranks), default=0),
+        other_failures=[r for process in watched if process in others and (r := _raised(process))],
+        other_trainers=other_trainers,
+    )
+
+
+def _trains(process: Process) -> bool:
+    return bool(process.path("steps.rows") or process.notes("group") or process.notes("setup"))
+
+
+def _choose_ranks(watched: Sequence[Process]) -> tuple[list[Process], int, int]:
+    """The last attempt's ranks, its number, and how many other processes also trained."""
+    parents = {(process.host, process.parent_pid) for process in watched}
+    candidates = [p for p in watched if _trains(p) or (p.host, p.pid) not in parents]
+    if not candidates:
+        return [], 1, 0
+    by_rank = collections.defaultdict(list)
+    for process in candidates:
+        by_rank[process.rank].append(process)
+
+    def recency(process: Process) -> tuple[bool, int, int]:
+        return process.world_size > 1 or _trains(process), process.attempt, process.started
+
+    world_size = max(candidates, key=recency).world_size  # An elastic job may have shrunk.
+    chosen = [max(by_rank[rank], key=recency) for rank in sorted(by_rank)]
+    chosen = [process for process in chosen if process.rank < world_size or world_size == 1]
+    # torchrun does not count a restart that another node's failure caused.
+    starts = collections.Counter(
+        (p.host, p.parent_pid, p.rank) for p in candidates if p.world_size > 1
+    )
+    attempt = max(*(process.attempt for process in chosen), *starts.values(), 1)
+    trainers = sum(map(_trains, candidates)) - sum(map(_trains, chosen))
+    return chosen, attempt, trainers if attempt == 1 else 0
+
+
+def _raised(process: Process) -> Raised | None:
+    for note in process.notes("exception"):
+        stack = tables.stack_from(process, note["frames"], note["flags"])
+        return Raised(note["type"], note["message"], stack, note["step"], note["phase"])
+    return None
+
+
+def _fate(process: Process, witnesses: Witnesses, launch: str | None) -> Fate:
+    key, alive = (process.host, process.pid), process.alive
+    fatal = None if alive else dumps.fatal_signal(process)
+    exited = bool(process.notes("exit"))
+    ended = any(each.id == launch and each.returncode is not None for each in witnesses.launches)
+    known_dead = alive is False or (not alive and (ended or key in witnesses.deaths or bool(fatal)))
+    if alive is None and not known_dead and (path := process.path("samples.rows")):
+        alive = abs(time.time() - os.stat(path).st_mtime) < thresholds.SILENCE_S
+    return Fate(
+        running=bool(alive) and not exited,
+        known_dead=known_dead,
+        exited=exited,
+        returncode=witnesses.returncodes.get(key, -fatal[0] if fatal else None),
+        raised=_raised(process),
+        fatal_stack=fatal[1] if fatal else None,
+        died_at=witnesses.deaths.get(key),
+    )
+
+
+def _load_rank(
+    process: Process, workers: Sequence[Process], seen: Witnesses, last: int | None
+) -> Rank:
+    now = time.monotonic_ns()  # First, or the time spent reading would count as silence.
+    launch = process.notes("watch")[0]["launch"]
+    fate = _fate(process, seen, launch)
+    outside = tables.latest_of_each_step(tables.rows(process, "outside", last))
+    steps, device_timed = tables.steps_of(process, outside, last)
+    samples = tables.samples_of([process], process, last)
+    started = process.started - process.clock_offset
+
+    progress = int(steps.end[-1]) if len(steps) else started
+    heartbeat = int(samples.rows["time"][-1]) if len(samples) else started
+    if len(samples):
+        progress = max(progress, heartbeat - int(samples.rows["quiet"][-1] * 1e9))
+    if fate.exited:
+        phase, last_seen = process.notes("exit")[0]["phase"], heartbeat
+    else:
+        latest = process.last_phase()
+        phase = latest.label.name if latest else PHASES[STARTUP]
+        progress = max(progress, latest.start - process.clock_offset if latest else 0)
+        announced = seen.hangs.get((process.host, process.pid), {}).get("time", 0)
+        is_here = fate.running and process.alive
+        last_seen = now if is_here else max(heartbeat, announced, fate.died_at or 0)
+    silent = last_seen - max(heartbeat, progress) > _HEARTBEAT_NS
+    stuck = dumps.requested_stack(process) if silent else None
+
+    return Rank(
+        rank=process.rank,
+        host=process.host,
+        pid=process.pid,
+        launch=launch,
+        recorder=process.recorder,
+        steps=steps,
+        outside=outside,
+        startup_s=max((steps.start[0] if len(steps) else last_seen) - started, 0) / 1e9,
+        samples=samples,
+        worker_samples=tables.samples_of(workers, process),
+        memory=tables.rows(process, "memory", last),
+        loss=tables.rows(process, "loss", last),
+        notes={kind: process.notes(kind) for kind in _NOTES} | {"nan": _nans(process)},
+        compiles=[
+            (note["step"], note["id"], note["seconds"], tables.stack_from(process, note["frames"]))
+            for note in process.notes("compile")
+        ],
+        device_timed=device_timed,
+        fate=fate,
+        phase=fate.raised.phase if fate.raised else phase,
+        quiet_s=max(last_seen - progress, 0) / 1e9,
+        stack=stuck if silent else _resting_stack(samples, progress),
+        holds_gil=stuck is not None,
+    )
+
+
+def _nans(process: Process) -> list[dict[str, object]]:
+    cwd = process.notes("watch")[0]["cwd"]
+    return [
+        note | {"location": note["location"] and tables.shorten(note["location"], cwd)}
+        for note in process.notes("nan")
+    ]
+
+
+def _resting_stack(samples: Samples, since: int) -> Stack | None:
+    recent: Rows = samples.rows[-20:]
+    counts = Samples(recent[recent["time"] >= since - 10**6], samples.stacks).counts()
+    return max(counts, key=lambda item: item[1])[0] if counts else None
+
+
+def _warmup(rank: Rank) -> int:
+    steps = rank.steps
+    if len(steps) < 2:
+        return 0
+    slow = float(np.median(steps.seconds[1:])) * thresholds.WARMUP_FACTOR
+    compiled = {step for step, *_ in rank.compiles}
+    last = 1
+    for number, seconds in zip(steps.number[1:-1], steps.seconds[1:], strict=False):
+        if number != last + 1 or number > thresholds.WARMUP_MOST_STEPS:
+            break
+        if seconds <= slow and number not in compiled:
+            break
+        last += 1
+    return last

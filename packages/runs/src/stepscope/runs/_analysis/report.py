@@ -1,0 +1,152 @@
+"""The report: plain JSON data, from which the text, the page and the comparison are all made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepscope.runs._analysis.diagnose import Verdict
+from stepscope.runs._analysis.findings.straggler import compares_data_only
+from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
+from stepscope.runs._schema import FORWARD, OTHER, STEP_PHASES
+
+Report = dict[str, Any]
+
+SCHEMA = 1
+
+
+def _timing(run: Run, ranks: Sequence[Rank], moved: float) -> Report:
+    """`moved` is the share of a step that samples show to be in forward only by position."""
+    steps = [run.steady(rank) or rank.steps for rank in ranks if len(rank.steps)]
+    if not steps:
+        return {"step_ms": None, "phases": None}
+    median, p95 = np.percentile(np.concatenate([each.seconds for each in steps]), [50, 95])
+    totals = np.sum([each.phases.sum(axis=0, dtype=np.float64) for each in steps], axis=0)
+    shares = totals / totals.sum() if totals.sum() else np.eye(len(totals))[OTHER]
+    moved = min(moved, shares[FORWARD])
+    shares[FORWARD] -= moved
+    shares[OTHER] += moved
+    phases: dict[str, float | None] = dict(zip(STEP_PHASES, map(float, shares), strict=True))
+    if not any(rank.notes["loader"] for rank in ranks):
+        phases |= {"data": None, "other": float(shares[OTHER] + shares[0])}
+    return {"step_ms": {"median": float(median) * 1e3, "p95": float(p95) * 1e3}, "phases": phases}
+
+
+def _outside(run: Run) -> dict[str, float]:
+    """Of the rank that spent most on each."""
+    rows = [
+        (
+            rank.startup_s,
+            rank.steps.seconds[rank.steps.number <= run.warmup].sum(),
+            rank.outside["validation"].sum(),
+            rank.outside["checkpoint"].sum(),
+        )
+        for rank in run.ranks
+    ]
+    most = map(float, np.max(rows or [(0, 0, 0, 0)], axis=0))
+    return dict(zip(("startup", "warmup", "validation", "checkpoint"), most, strict=True))
+
+
+def _last_location(rank: Rank) -> str | None:
+    fate = rank.fate
+    stack = (
+        fate.raised.stack
+        if fate.raised
+        else None
+        if fate.exited
+        else fate.fatal_stack or rank.stack
+    )
+    return locate(culprit_of(stack))
+
+
+def finding_as_json(finding: Finding) -> Report:
+    return {
+        "kind": finding.kind,
+        "rank": finding.rank,
+        "step": finding.step,
+        "location": locate(finding.line),
+        "source": (finding.line and finding.line.source) or None,
+        "lost_s": finding.lost_s,
+        "evidence": dict(finding.evidence),
+        "summary": finding.summary,
+        "advice": finding.advice,
+    }
+
+
+def _caveats(run: Run, moved: float) -> list[str]:
+    trained = [rank for rank in run.ranks if len(rank.steps)]
+    unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
+    unsound = [rank.device for rank in trained if not rank.phases_are_sound]
+    earlier = [raised.type for raised in run.other_failures if raised.type != "ChildFailedError"]
+    caveats = [
+        (
+            unloaded,
+            "No DataLoader was seen, so the phases are estimates: making batches counts as "
+            "forward, except where stack samples show it.",
+        ),
+        (moved and not unloaded, "The split between forward and other is estimated from samples."),
+        (
+            unsound,
+            f"The phases are estimates from the host's clock, which cannot see when the "
+            f"{''.join(unsound[:1])} device does its work. Findings that need them are withheld.",
+        ),
+        (
+            run.is_coupled and compares_data_only(run),
+            "Stragglers are looked for in data only: these ranks wait for each other on the "
+            "device in every other phase, where waiting cannot be told from work.",
+        ),
+        (
+            run.attempt > 1,
+            f"The job was restarted, and this covers attempt {run.attempt}."
+            + "".join(f" An earlier one raised {name}." for name in earlier[:1]),
+        ),
+        (
+            0 < len(run.ranks) < run.world_size,
+            f"This covers {len(run.ranks)} of {run.world_size} ranks. To see them all, give "
+            "`stepscope report` every node's directory.",
+        ),
+        (
+            run.other_trainers,
+            f"{run.other_trainers + 1} processes trained as the same rank. This covers the last.",
+        ),
+        (
+            any(rank.recorder == "python" for rank in run.ranks),
+            "The slower pure-Python recorder ran. Reinstall with a C compiler for the native one.",
+        ),
+    ]
+    return [text for applies, text in caveats if applies]
+
+
+def build_report(run: Run, verdict: Verdict) -> Report:
+    misplaced = [
+        finding
+        for finding in verdict.findings
+        if finding.kind == "hot-spot" and finding.evidence["phase"] == "forward"
+    ]
+
+    def moved(rank: int | None) -> float:
+        shares: list[Any] = [f.evidence["share"] for f in misplaced if f.rank in (None, rank)]
+        return float(sum(shares))
+
+    return {
+        "schema": SCHEMA,
+        "status": verdict.status,
+        "attempt": run.attempt,
+        "command": run.launches[0].command if run.launches else None,
+        "steps": min((rank.completed for rank in run.ranks), default=0),
+        **_timing(run, run.ranks, moved(None)),
+        "outside_steps_s": _outside(run),
+        "ranks": [
+            {
+                "rank": rank.rank,
+                "host": rank.host,
+                "status": status,
+                "steps": rank.completed,
+                **_timing(run, [rank], moved(rank.rank)),
+                "last": {"phase": rank.phase, "location": _last_location(rank)},
+            }
+            for rank, status in zip(run.ranks, verdict.rank_statuses, strict=True)
+        ],
+        "findings": [finding_as_json(finding) for finding in verdict.findings],
+        "notes": _caveats(run, moved(None)),
+    }

@@ -1,0 +1,48 @@
+"""What the supervisors of a run saw, and the launchers below them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stepscope.core import Process
+from stepscope.runs._analysis import thresholds
+from stepscope.runs._analysis.model import Launch
+
+Key = tuple[str, int]  # a host and a pid
+
+
+class Witnesses:
+    """Times are on the monotonic clock of the host in question."""
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        self.launches: list[Launch] = []
+        self.returncodes: dict[Key, int] = {}
+        self.deaths: dict[Key, int] = {}
+        self.hangs: dict[Key, dict[str, Any]] = {}
+        for process in processes:
+            for note in process.notes("launch"):
+                self._add_launch(process, note)
+            for note in process.notes("died"):
+                self.deaths[process.host, note["pid"]] = note["time"]
+                if note["returncode"] is not None:
+                    self.returncodes[process.host, note["pid"]] = note["returncode"]
+            for note in process.notes("hang"):
+                self.hangs |= {(process.host, pid): note for pid in note["pids"]}
+        for process in processes:
+            for note in process.notes("exception"):
+                for pid, code in note["children"].items():
+                    self.returncodes.setdefault((process.host, int(pid)), code)
+
+    def _add_launch(self, process: Process, note: dict[str, Any]) -> None:
+        end = next(iter(process.notes("finished")), None)
+        signals = [each["time"] for each in process.notes("signal")]
+        since = end["time"] - thresholds.SIGNAL_GRACE_S * 1e9 if end else 0
+        self.launches.append(
+            Launch(
+                id=note["id"],
+                command=note["command"],
+                hang_after=note["hang_after"],
+                running=end is None and bool(process.alive),
+                returncode=end["returncode"] if end else None,
+                interrupted=any(time >= since for time in signals),
+            )
+        )

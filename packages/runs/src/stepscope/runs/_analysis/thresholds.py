@@ -1,0 +1,43 @@
+"""Every threshold of a diagnosis. docs/findings.md states them, and a test holds it to that."""
+
+# Warm-up is the first step, and those right after it that compile or are this much slower.
+WARMUP_FACTOR = 3
+WARMUP_MOST_STEPS = 10
+
+# A finding about speed needs this much to go on, and this much to gain.
+LEAST_STEPS = 5
+LEAST_LOST_S = 0.25
+LEAST_SAMPLES = 8
+
+INPUT_SHARE = 0.2
+INPUT_LEAST_WAIT_S = 0.001
+INPUT_RESTART_LOST_S = 3.0
+
+STRAGGLER_SHARE = 0.15
+STRAGGLER_STEP_SHARE = 0.2
+STRAGGLER_LEAST_LEAD_S = 0.002
+STRAGGLER_BLAME_SHARE = 0.7
+
+STALL_FACTOR = 5
+STALL_LEAST_EXTRA_S = 0.5
+STALL_NEIGHBOURS = 50
+
+HOT_SPOT_SHARE = 0.25
+HOT_SPOT_LEAST_S = 0.001
+
+HANG_LEAST_S = 30.0
+HANG_FACTOR = 20
+HANG_SLOW_PHASE_S = 300.0
+
+RECOMPILES = 4
+
+MEMORY_GROWTH_MIB = 64
+MEMORY_LEAST_READINGS = 8
+
+# A process on another host counts as running for this long after it last wrote.
+SILENCE_S = 30.0
+# A run that ends this soon after a signal to its supervisor was interrupted by it.
+SIGNAL_GRACE_S = 120.0
+
+# A change between two runs counts if it is beyond the noise, and at least this share of a step.
+COMPARE_LEAST_SHARE = 0.02

@@ -1,0 +1,1 @@
+"""What runs inside the watched process. It imports no framework until the script has."""

@@ -1,0 +1,90 @@
+"""Writing what the timeline finds into the recording."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from stepscope.core.plugin import Journal, Label, enter_phase, rename_phase
+from stepscope.runs._capture.torch_state import describe_loader
+from stepscope.runs._schema import CHECKPOINT, PHASES, TABLES, VALIDATION
+
+_LABELS = [Label(name, "stepscope") for name in PHASES]
+
+
+class RunQueue:
+    """How long one thread has been ready to run but given no core: what a busy machine costs it."""
+
+    def __init__(self) -> None:
+        self._total = 0
+        try:
+            self._file = os.open(f"/proc/self/task/{threading.get_native_id()}/schedstat", 0)
+        except OSError:
+            self._file = -1
+        self.since_last()
+
+    def since_last(self) -> int:
+        if self._file < 0:
+            return 0
+        try:
+            earlier, self._total = self._total, int(os.pread(self._file, 64, 0).split()[1])
+        except OSError:  # The thread has ended.
+            return 0
+        return self._total - earlier
+
+    def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
+            self._file = -1
+
+
+class JournalWriter:
+    def __init__(self, journal: Journal) -> None:
+        self.mirror: Callable[[str | None], None] | None = None
+        self.run_queue: RunQueue | None = None
+        self._journal = journal
+        self._step = journal.table("steps", TABLES["steps"])
+        self._outside = journal.table("outside", TABLES["outside"])
+        self._queued = 0
+        self._loader: dict[str, object] = {}
+
+    def show(self, phase: int) -> None:
+        enter_phase(_LABELS[phase])
+        if self.mirror:
+            self.mirror(PHASES[phase])
+
+    def rename(self, phase: int) -> None:
+        rename_phase(_LABELS[phase])
+
+    def found_training_pass(self, iterator: object) -> None:
+        loader = describe_loader(iterator)
+        if loader != self._loader:
+            self._loader = loader
+            self._journal.note("loader", **loader)
+
+    def completed(self, step: int, end: int, spent: list[int], flags: int, again: bool) -> None:
+        queued = self.run_queue.since_last() if self.run_queue else 0
+        self._queued = queued + self._queued * again
+        self.write_outside(step, spent)
+        data, forward, backward, optimizer = spent[:4]
+        self._step(
+            step,
+            end,
+            sum(spent) / 1e9,
+            data / 1e9,
+            forward / 1e9,
+            backward / 1e9,
+            optimizer / 1e9,
+            self._queued / 1e9,
+            flags,
+        )
+
+    def write_outside(self, step: int, spent: list[int]) -> None:
+        if spent[VALIDATION] or spent[CHECKPOINT]:
+            self._outside(step, spent[VALIDATION] / 1e9, spent[CHECKPOINT] / 1e9)
+
+    def close(self) -> None:
+        enter_phase(None)
+        if self.mirror:
+            self.mirror(None)
+        if self.run_queue:
+            self.run_queue.close()

@@ -1,0 +1,103 @@
+"""One process, with one planted cause or none."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "rank"),
+    [
+        ("slow-data", "input-bound", None),
+        ("slow-data spawn", "input-bound", None),
+        ("slow-collate fork", "input-bound", None),
+        ("stall", "stall", 0),
+        ("hot-logging", "hot-spot", None),
+        ("hot-batching no-loader", "hot-spot", None),
+        ("bad-sample fork", "crash", 0),
+    ],
+)
+def test_the_first_finding_names_the_planted_cause(shell, planted, words, kind, rank):
+    done = shell("run", "--out", "out", "planted.py", *words.split())
+    report = shell.report()
+    (first,) = report["findings"]
+    assert (first["kind"], first["rank"], first["location"]) == (
+        kind,
+        rank,
+        planted[words.split()[0]],
+    )
+    assert first["source"] in done.stderr
+    if "no-loader" in words:
+        assert report["phases"]["data"] is None
+        assert report["phases"]["other"] > report["phases"]["forward"]
+        assert "estimates" in report["notes"][0]
+    if kind == "crash":
+        assert (first["step"], first["evidence"]["phase"]) == (30, "data")
+        assert "stepscope" not in done.stderr.partition("\nstepscope: failed")[0]
+
+
+def test_a_healthy_run_on_a_busy_machine_has_no_findings_and_the_same_loss(shell, planted):
+    plain = shell.python("planted.py", "none")
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        watched = shell("run", "--out", "out", "planted.py", "none", "chores")
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+    report = shell.report()
+    assert (report["findings"], report["steps"]) == ([], 60)
+    assert watched.stdout == plain.stdout != ""
+    assert report["outside_steps_s"]["validation"] > 2.1
+    assert report["outside_steps_s"]["checkpoint"] > 2.1
+    assert report["step_ms"]["p95"] < 600
+
+
+def test_a_nan_is_bracketed_and_the_advised_command_finds_its_line(shell, planted):
+    shell("run", "--out", "out", "planted.py", "nan")
+    (finding,) = shell.report()["findings"]
+    evidence = finding["evidence"]
+    assert finding["kind"] == "non-finite"
+    assert evidence["last_finite_step"] < 30 <= evidence["first_bad_step"]
+
+    done = shell("run", "--out", "again", *evidence["command"].split()[2:])
+    report = shell.report("again")
+    (finding,) = report["findings"]
+    assert (done.returncode, report["status"], report["steps"]) == (1, "failed", 29)
+    assert (finding["kind"], finding["step"], finding["location"]) == (
+        "non-finite",
+        30,
+        planted["nan"],
+    )
+    assert (shell.folder / "again" / finding["evidence"]["picture"]).stat().st_size > 1000
+
+
+def test_find_nan_lets_a_scalers_overflows_pass(shell):
+    script = shell.script("""
+        import torch
+        model = torch.nn.Linear(4, 4)
+        for fused in (False, True):
+            optimizer = torch.optim.Adam(model.parameters(), fused=fused)
+            scaler = torch.amp.GradScaler("cpu", init_scale=2.0**20)
+            for _ in range(8):
+                with torch.autocast("cpu", torch.float16):
+                    loss = model(torch.ones(4)).float().sum()
+                optimizer.zero_grad()
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+            assert scaler.get_scale() < 2.0**20
+        print("passed")
+        (model(torch.ones(4)) * 0).sum().log().backward()
+    """)
+    done = shell("run", "--out", "out", "--find-nan", script)
+    assert (done.stdout, done.returncode) == ("passed\n", 1)
+    assert shell.report()["findings"][0]["location"] == "train.py:15"
+
+
+def test_memory_that_grows_with_the_steps_is_found(shell, planted):
+    shell("run", "--out", "out", "planted.py", "leak")
+    (finding,) = [each for each in shell.report()["findings"] if each["kind"] != "hot-spot"]
+    assert finding["kind"] == "memory-growth"
+    assert finding["evidence"]["bytes_per_step"] == pytest.approx(8 << 20, rel=0.25)

@@ -1,0 +1,91 @@
+import signal
+
+import pytest
+
+LOOP = """
+import ctypes, os, threading, time
+from stepscope.runs import step
+for number in range(1, 9):
+    with step():
+        time.sleep(0.01)
+        if number == 6:
+            {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("planted", "holds_gil"),
+    [("threading.Event().wait()", False), ("ctypes.PyDLL(None).sleep(1000)", True)],
+)
+def test_a_hang_is_announced_left_running_and_reported_later(shell, planted, holds_gil):
+    script = shell.script(LOOP.format(planted), "träin.py")
+    process = shell.start("run", "--out", "out", "--hang-after", "2", script)
+    said = shell.read_until(process.stderr, "träin.py:7 in <module>")
+    assert "looks hung" in said
+    assert ("holding the GIL" in " ".join(said.split())) is holds_gil
+    assert (shell.report()["status"], process.poll()) == ("hung", None)
+
+    process.send_signal(signal.SIGTERM)
+    process.communicate()
+    report = shell.report()
+    (finding,) = report["findings"]
+    assert (finding["kind"], finding["step"], finding["location"]) == ("hang", 6, "träin.py:7")
+    assert (report["status"], report["steps"]) == ("interrupted", 5)
+
+
+def test_a_hang_that_passes_is_a_stall_and_its_native_call_is_not_cut_short(shell):
+    script = shell.script(LOOP.format("print(ctypes.PyDLL(None).sleep(4))") + "time.sleep(0.8)")
+    done = shell("run", "--out", "out", "--hang-after", "1.5", script)
+    assert done.stdout == "0\n"
+    assert "looks hung" in done.stderr
+    assert "moving again" in done.stderr
+    assert [(f["kind"], f["step"]) for f in shell.report()["findings"]] == [("stall", 6)]
+
+
+@pytest.mark.parametrize(
+    ("planted", "status", "evidence", "location"),
+    [
+        ("{}['key']", "failed", {"exception": "KeyError"}, "train.py:7"),
+        ("ctypes.string_at(0)", "killed", {"signal": "SIGSEGV"}, "train.py:7"),
+        ("time.sleep(1); os.kill(os.getpid(), 9)", "killed", {"signal": "SIGKILL"}, "train.py:7"),
+        ("os.kill(os.getpid(), 9)", "killed", {"signal": "SIGKILL"}, None),
+        ("raise SystemExit(3)", "failed", {"exit_code": 3}, None),
+    ],
+)
+def test_a_death_is_named_with_its_step_and_line(shell, planted, status, evidence, location):
+    shell("run", "--out", "out", shell.script(LOOP.format(planted)))
+    report = shell.report()
+    finding = report["findings"][0]
+    assert (report["status"], report["steps"]) == (status, 5)
+    assert (finding["kind"], finding["rank"], finding["step"]) == ("crash", 0, 6)
+    assert finding["location"] == location
+    assert finding["evidence"].items() >= evidence.items()
+
+
+@pytest.mark.parametrize("planted", ["os.kill(os.getpid(), 9)", "bytearray(1 << 60)"])
+def test_a_death_that_may_be_for_memory_comes_with_the_last_readings(shell, planted):
+    shell("run", "--out", "out", shell.script(LOOP.format(f"time.sleep(0.8); {planted}")))
+    finding = shell.report()["findings"][0]
+    assert finding["evidence"]["memory"][-1]["host_bytes"] > 2**20
+    assert "It last held" in finding["summary"]
+
+
+def test_a_run_that_went_silent_on_another_host_is_unknown(shell, monkeypatch):
+    script = shell.script("""
+        import os
+        from stepscope.runs import monitor, step
+        with monitor("out"):
+            with step():
+                pass
+            os._exit(1)
+    """)
+    shell.python(script)
+    assert shell.report()["status"] == "killed"
+    monkeypatch.setattr("stepscope.core._identity.system", lambda: "another machine")
+    report = shell.report()
+    assert (report["status"], report["findings"]) == ("unknown", [])
+
+
+def test_a_failing_command_that_is_not_python_is_a_crash(shell):
+    assert shell("run", "--out", "out", "--", "sh", "-c", "exit 4").returncode == 4
+    assert shell.report()["findings"][0]["summary"] == "The command exited with code 4."
