@@ -13,8 +13,6 @@ _LOST_A_PEER = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|by signal: Killed")
 _ADVICE_ON_MEMORY = "Use smaller batches or fewer workers, or look for tensors kept between steps."
-    "Lower the batch size or the number of workers, or look for tensors kept from step to step."
-)
 
 
 def first_to_die(run: Run) -> Rank | None:

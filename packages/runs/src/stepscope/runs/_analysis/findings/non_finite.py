@@ -43,9 +43,10 @@ def _traced(run: Run, rank: Rank) -> Finding:
 
 def find(run: Run) -> Iterator[Finding]:
     if traced := [rank for rank in run.ranks if rank.notes["nan"]]:
-        # A rank's bad loss comes before the bad gradients that it hands to the others.
+        # The other ranks only received the bad gradients, and so blame the collective.
         def order(rank: Rank) -> tuple[int, bool]:
-            return rank.latest("nan")["step"], rank.latest("nan")["phase"] != "forward"
+            note = rank.latest("nan")
+            return note["step"], note["op"].startswith("c10d")
 
         yield _traced(run, min(traced, key=order))
         return
