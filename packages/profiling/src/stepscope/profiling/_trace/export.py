@@ -1,0 +1,69 @@
+"""The trace as a whole."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+
+from stepscope.core import Process, Recording, StepscopeError
+from stepscope.profiling._recordings import Source, open_recording
+from stepscope.profiling._trace.events import ProcessTrace
+from stepscope.profiling._trace.nesting import Spill
+from stepscope.profiling._trace.output import write_whole
+from stepscope.profiling._trace.text import naming
+from stepscope.profiling._trace.tracks import Numbers, Tracks
+from stepscope.profiling._trace.window import Window, windows
+
+_LINES_PER_WRITE = 1024
+
+
+def write_trace(
+    recording: Source, path: str | os.PathLike[str], *, steps: tuple[int, int] | None = None
+) -> None:
+    """Write a trace that https://ui.perfetto.dev opens. A name that ends in `.gz` is gzipped.
+
+    `recording` is what `read` returned, or a directory. `steps=(first, last)` keeps only those
+    steps, both included, so that a long run still opens. Memory use does not grow with the run.
+
+    Raises `StepscopeError` if the recording has none of those steps, or if `path` cannot be
+    written. Whatever was at `path` is then left as it was.
+    """
+    opened, path = open_recording(recording), os.fspath(path)
+    shown = windows(opened, steps)
+    try:
+        with contextlib.closing(Spill()) as spill:
+            write_whole(path, _document(opened, _lines(opened, shown, spill)))
+    except OSError as error:
+        raise StepscopeError(f"cannot write a trace to {path}: {error.strerror}") from error
+
+
+def _origin(recording: Recording) -> int:
+    """Times count from here, as a double cannot hold nanoseconds since 1970."""
+    starts = (process.started for process in recording.processes if process.started)
+    steps = (
+        step.start for each in recording.processes for step in itertools.islice(each.steps(), 1)
+    )
+    return min(itertools.chain(starts, steps), default=0)
+
+
+def _document(recording: Recording, lines: Iterator[str]) -> Iterator[str]:
+    yield '{"traceEvents":['
+    separator = "\n"
+    while batch := list(itertools.islice(lines, _LINES_PER_WRITE)):
+        yield separator + ",\n".join(batch)
+        separator = ",\n"
+    yield f'\n],"baseTimeNanoseconds":{_origin(recording)}}}\n'
+
+
+def _lines(recording: Recording, shown: dict[Process, Window], spill: Spill) -> Iterator[str]:
+    numbers, origin = Numbers(), _origin(recording)
+    has_hosts = len({process.host for process in shown}) > 1
+    has_attempts = len({process.attempt for process in recording.processes}) > 1
+    for process in sorted(shown, key=lambda each: (each.attempt, each.rank, each.is_worker)):
+        tracks = Tracks(process, numbers, spill)
+        yield from ProcessTrace(process, tracks, shown[process], origin).lines()
+        title = process.name + (f" on {process.host}" if has_hosts else "")
+        yield from tracks.metadata(title + (f", attempt {process.attempt}" if has_attempts else ""))
+    start = max(min((window.start for window in shown.values()), default=origin), origin) - origin
+    for loss in (*recording.dropped, *recording.warnings):
+        yield f'{{"ph":"i","s":"g",{naming(loss, "stepscope")},"ts":{start}e-3}}'
