@@ -1,4 +1,6 @@
+import os
 import signal
+import time
 
 import pytest
 
@@ -31,6 +33,37 @@ def test_a_hang_is_announced_left_running_and_reported_later(shell, planted, hol
     (finding,) = report["findings"]
     assert (finding["kind"], finding["step"], finding["location"]) == ("hang", 6, "träin.py:7")
     assert (report["status"], report["steps"]) == ("interrupted", 5)
+
+
+def test_cleaning_up_after_ctrl_c_does_not_hide_the_hang(shell):
+    script = shell.script("""
+        import threading, time
+        from stepscope.runs import step
+        try:
+            for number in range(9):
+                with step():
+                    number < 5 or threading.Event().wait()
+        except KeyboardInterrupt:
+            time.sleep(3)
+            raise
+    """)
+    process = shell.start("run", "--out", "out", "--hang-after", "1", script)
+    shell.read_until(process.stderr, "looks hung")
+    time.sleep(0.5)
+    os.killpg(process.pid, signal.SIGINT)
+    process.communicate()
+    assert shell.report()["findings"][0]["location"] == "train.py:6"
+
+
+@pytest.mark.parametrize(("indent", "status"), [("    ", "hung"), ("", "running")])
+def test_work_after_the_loop_is_given_longer_than_silence_within_it(
+    shell, monkeypatch, indent, status
+):
+    monkeypatch.setattr("stepscope.runs._analysis.thresholds.HANG_LEAST_S", 1)
+    wait = f"{indent}number < 8 or (time.sleep(3), print('ready', flush=True), time.sleep(100))"
+    process = shell.start("run", "--out", "out", shell.script(LOOP.format("pass") + wait))
+    shell.read_until(process.stdout, "ready")
+    assert shell.report()["status"] == status
 
 
 def test_a_hang_that_passes_is_a_stall_and_its_native_call_is_not_cut_short(shell):

@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from stepscope.core import read
+from stepscope.runs._analysis.load import load
+
 TORCHRUN = ["--", sys.executable, "-m", "torch.distributed.run"]
 TWO_RANKS = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
 
@@ -35,6 +38,7 @@ def test_the_guilty_rank_is_named_and_not_the_one_that_waits(shell, planted, wor
     assert (first["kind"], first["rank"], first["evidence"]["phase"]) == ("straggler", rank, phase)
     assert first["location"] == planted[words.split()[0]]
     assert [(each["rank"], each["steps"]) for each in report["ranks"]] == [(0, 60), (1, 60)]
+    assert load(read(shell.folder / "out")).ranks[0].latest("setup")["sharded"] is ("fsdp" in words)
 
 
 def test_one_ranks_validation_and_checkpoints_are_no_finding(shell, planted):
@@ -55,6 +59,12 @@ def test_a_hang_names_the_rank_that_the_other_waits_for(shell, planted):
     (finding,) = report["findings"]
     assert (finding["kind"], finding["rank"], finding["location"]) == ("hang", 1, planted["hang"])
     assert report["status"] == "interrupted"
+
+
+def test_a_collective_that_times_out_blames_the_rank_that_never_came(shell, planted):
+    shell("run", "--out", "out", *TWO_RANKS, "planted.py", "hang", "impatient")
+    first = shell.report()["findings"][0]
+    assert (first["kind"], first["rank"], first["location"]) == ("hang", 1, planted["hang"])
 
 
 @pytest.mark.parametrize(("fault", "status"), [("raise", "failed"), ("kill", "killed")])

@@ -30,8 +30,9 @@ TABLES = {
 # Flags of a step.
 NEW_EPOCH, NEW_OPTIMIZER = 1, 2
 
-# Flags of a stack: in a module's forward, in communication, importing or compiling.
-IN_MODEL, WAITING, PREPARING = 1, 2, 4
+# Flags of a stack: in a module's forward, in communication, importing or compiling, and long
+# outside the training loop.
+IN_MODEL, WAITING, PREPARING, LEFT_LOOP = 1, 2, 4, 8
 
 # How the supervisor speaks to the processes below it.
 LAUNCH_VARIABLE = "STEPSCOPE_LAUNCH"

@@ -8,6 +8,8 @@ from types import FrameType
 from stepscope.core.plugin import is_user_file
 from stepscope.runs._schema import IN_MODEL, PREPARING, WAITING, Frame
 
+Calls = tuple[tuple[str, int, str], ...]  # path, line and function, innermost first
+
 _OURS = os.path.dirname(__file__)
 _LIBRARY_FRAMES = 3
 _MOST_FRAMES = 32
@@ -51,7 +53,7 @@ def summarize_calls(calls: Iterable[tuple[str, int, str]]) -> tuple[list[Frame],
     return frames, flags
 
 
-def calls_of(frame: FrameType | None) -> tuple[tuple[str, int, str], ...]:
+def calls_of(frame: FrameType | None) -> Calls:
     """Plain data, since a frame that is kept pins its tensors."""
     calls = []
     while frame is not None:

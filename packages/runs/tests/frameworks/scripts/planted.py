@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -82,6 +83,8 @@ def main():
             model = nn.parallel.DistributedDataParallel(model)
     optimizer, kept = torch.optim.SGD(model.parameters(), lr=0.01), []
     for step, (x, y) in enumerate(make_loader(), 1):
+        if "impatient" in OPTIONS and step == 29:
+            dist.group.WORLD.set_timeout(timedelta(seconds=4))
         loss = (model(x) - y).square().mean()
         if has("nan") and step == 30:
             loss = (-loss).log()  # nan

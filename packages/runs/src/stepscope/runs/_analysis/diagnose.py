@@ -33,7 +33,8 @@ def how_it_stands(run: Run) -> Verdict:
     searched = any(rank.notes["nan"] for rank in run.ranks)
     findings = []
     # Ranks that wait for one that died at work are no cause. One that died waiting is none either.
-    if hung and (dead is None or dead.quiet_s > max(rank.quiet_s for rank in hung) / 2):
+    longest = max((rank.quiet_s for rank in hung), default=0)
+    if hung and (dead is None or hang.timed_out(dead) or dead.quiet_s > longest / 2):
         findings.append(hang.find(run, hung))
     if dead and not searched:
         findings.append(crash.of_rank(run, dead))

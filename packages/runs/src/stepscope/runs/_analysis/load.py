@@ -9,14 +9,13 @@ import numpy as np
 
 from stepscope.core import Process, Recording
 from stepscope.runs._analysis import dumps, tables, thresholds
-from stepscope.runs._analysis.model import Fate, Raised, Rank, Rows, Run, Samples, Stack
+from stepscope.runs._analysis.model import Fate, Raised, Rank, Run
+from stepscope.runs._analysis.rest import find_rest
 from stepscope.runs._analysis.supervisors import Witnesses
-from stepscope.runs._schema import PHASES, STARTUP
 
 Track = Callable[[Sequence[Process]], Iterable[Process]]
 
 _NOTES = ("group", "loader", "nan", "sampler", "scaler", "setup", "torch")
-_HEARTBEAT_NS = 10**9  # A sampler that is this late is not getting the GIL.
 
 
 def load(recording: Recording, *, last: int | None = None, track: Track = iter) -> Run:
@@ -106,23 +105,9 @@ def _load_rank(
     outside = tables.latest_of_each_step(tables.rows(process, "outside", last))
     steps, device_timed = tables.steps_of(process, outside, last)
     samples = tables.samples_of([process], process, last)
-    started = process.started - process.clock_offset
-
-    progress = int(steps.end[-1]) if len(steps) else started
-    heartbeat = int(samples.rows["time"][-1]) if len(samples) else started
-    if len(samples):
-        progress = max(progress, heartbeat - int(samples.rows["quiet"][-1] * 1e9))
-    if fate.exited:
-        phase, last_seen = process.notes("exit")[0]["phase"], heartbeat
-    else:
-        latest = process.last_phase()
-        phase = latest.label.name if latest else PHASES[STARTUP]
-        progress = max(progress, latest.start - process.clock_offset if latest else 0)
-        announced = seen.hangs.get((process.host, process.pid), {}).get("time", 0)
-        is_here = fate.running and process.alive
-        last_seen = now if is_here else max(heartbeat, announced, fate.died_at or 0)
-    silent = last_seen - max(heartbeat, progress) > _HEARTBEAT_NS
-    stuck = dumps.requested_stack(process) if silent else None
+    last_step = int(steps.end[-1]) if len(steps) else 0
+    rest = find_rest(process, fate, seen, samples, last_step, now)
+    working_from = int(steps.start[0]) if len(steps) else rest.last_seen
 
     return Rank(
         rank=process.rank,
@@ -132,7 +117,7 @@ def _load_rank(
         recorder=process.recorder,
         steps=steps,
         outside=outside,
-        startup_s=max((steps.start[0] if len(steps) else last_seen) - started, 0) / 1e9,
+        startup_s=max(working_from - (process.started - process.clock_offset), 0) / 1e9,
         samples=samples,
         worker_samples=tables.samples_of(workers, process),
         memory=tables.rows(process, "memory", last),
@@ -144,10 +129,10 @@ def _load_rank(
         ],
         device_timed=device_timed,
         fate=fate,
-        phase=fate.raised.phase if fate.raised else phase,
-        quiet_s=max(last_seen - progress, 0) / 1e9,
-        stack=stuck if silent else _resting_stack(samples, progress),
-        holds_gil=stuck is not None,
+        phase=rest.phase,
+        quiet_s=rest.quiet_s,
+        stack=rest.stack,
+        holds_gil=rest.holds_gil,
     )
 
 
@@ -157,12 +142,6 @@ def _nans(process: Process) -> list[dict[str, object]]:
         note | {"location": note["location"] and tables.shorten(note["location"], cwd)}
         for note in process.notes("nan")
     ]
-
-
-def _resting_stack(samples: Samples, since: int) -> Stack | None:
-    recent: Rows = samples.rows[-20:]
-    counts = Samples(recent[recent["time"] >= since - 10**6], samples.stacks).counts()
-    return max(counts, key=lambda item: item[1])[0] if counts else None
 
 
 def _warmup(rank: Rank) -> int:

@@ -17,7 +17,8 @@ class Witnesses:
         self.launches: list[Launch] = []
         self.returncodes: dict[Key, int] = {}
         self.deaths: dict[Key, int] = {}
-        self.hangs: dict[Key, dict[str, Any]] = {}
+        self.hangs: dict[Key, int] = {}
+        self.interruptions: dict[str, int] = {}  # By launch.
         for process in processes:
             for note in process.notes("launch"):
                 self._add_launch(process, note)
@@ -26,7 +27,7 @@ class Witnesses:
                 if note["returncode"] is not None:
                     self.returncodes[process.host, note["pid"]] = note["returncode"]
             for note in process.notes("hang"):
-                self.hangs |= {(process.host, pid): note for pid in note["pids"]}
+                self.hangs |= {(process.host, pid): note["time"] for pid in note["pids"]}
         for process in processes:
             for note in process.notes("exception"):
                 for pid, code in note["children"].items():
@@ -36,6 +37,8 @@ class Witnesses:
         end = next(iter(process.notes("finished")), None)
         signals = [each["time"] for each in process.notes("signal")]
         since = end["time"] - thresholds.SIGNAL_GRACE_S * 1e9 if end else 0
+        if recent := [time for time in signals if time >= since]:
+            self.interruptions[note["id"]] = recent[0]
         self.launches.append(
             Launch(
                 id=note["id"],
@@ -43,6 +46,6 @@ class Witnesses:
                 hang_after=note["hang_after"],
                 running=end is None and bool(process.alive),
                 returncode=end["returncode"] if end else None,
-                interrupted=any(time >= since for time in signals),
+                interrupted=bool(recent),
             )
         )

@@ -1,7 +1,6 @@
 """The watcher that hooks report to, and the guard that keeps its faults from the user's run."""
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -73,10 +72,6 @@ def _restart_in_child() -> None:
     journal = current_journal()
     if _watchers and journal:
         _watchers[:] = [Watcher(journal)]
-        if util := sys.modules.get("multiprocessing.util"):  # Its children skip atexit.
-            util.register_after_fork(
-                _watchers[0], lambda _: util.Finalize(None, pop, (None,), exitpriority=-99)
-            )
 
 
 if hasattr(os, "register_at_fork"):

@@ -48,7 +48,8 @@ class Ending:
 
     def saw(self, error: BaseException, phase: int) -> None:
         """`error` is leaving `phase`, which will be over by the time that it ends the script."""
-        self._raised = _mark(error), phase
+        if _mark(error) != self._raised[0] and not isinstance(error, SystemExit):
+            self._raised = _mark(error), phase
 
     def catch_fatal_signals(self) -> None:
         """Have faulthandler write stacks to the recording, where the script is not using it."""

@@ -12,10 +12,11 @@ from stepscope.core import get_logger
 from stepscope.core.plugin import Background, Journal
 from stepscope.runs._capture import torch_state
 from stepscope.runs._capture.ending import Ending, uncaught_exception
+from stepscope.runs._capture.loop import Position, has_left_loop
 from stepscope.runs._capture.memory import available_bytes, resident_bytes
 from stepscope.runs._capture.timeline import Timeline
-from stepscope.runs._schema import DATA, IN_MODEL, PREPARING, STARTUP, TABLES
-from stepscope.runs._stacks import calls_of, summarize_calls
+from stepscope.runs._schema import DATA, IN_MODEL, LEFT_LOOP, PREPARING, STARTUP, TABLES
+from stepscope.runs._stacks import Calls, calls_of, summarize_calls
 
 # A short run needs its samples sooner. After this many, they come at the lower rate.
 _EARLY_SAMPLES = 400
@@ -30,6 +31,7 @@ _LONG_GAP_NS = 5 * 10**8
 class Sampler:
     def __init__(self, journal: Journal, timeline: Timeline, ending: Ending) -> None:
         self.device_bytes: Callable[[], int] = int
+        self.last_update: list[Position] = []
         self._journal, self._timeline, self._ending = journal, timeline, ending
         self._sample = journal.table("samples", TABLES["samples"])
         self._memory = journal.table("memory", TABLES["memory"])
@@ -89,9 +91,14 @@ class Sampler:
         if self._is_worker:
             self._write_worker_sample(now, calls)
             return
-        stack, flags = self._identify(calls)
+        if error := uncaught_exception():  # Other threads may keep the process from exiting.
+            self._ending.write_exception(error, self._timeline.steps + 1, phase)
+            return
+        is_long = now - since > _LONG_GAP_NS
+        left_loop = is_long and has_left_loop(self.last_update, calls)
+        stack, flags = self._identify(calls, LEFT_LOOP * left_loop)
         # No hook fires in an import, a compilation or a hand-made validation, yet each is work.
-        evaluating = flags & IN_MODEL and stack != self._last_stack and now - since > _LONG_GAP_NS
+        evaluating = flags & IN_MODEL and stack != self._last_stack and is_long
         if flags & PREPARING or evaluating:
             self._moved = now
         self._last_stack = stack
@@ -99,10 +106,8 @@ class Sampler:
         if self._ticks % _SAMPLES_PER_MEMORY_READING == 1:
             step = self._timeline.steps
             self._memory(now, step, resident_bytes(), available_bytes(), self.device_bytes())
-        if error := uncaught_exception():  # Other threads may keep the process from exiting.
-            self._ending.write_exception(error, self._timeline.steps + 1, phase)
 
-    def _write_worker_sample(self, now: int, calls: tuple[tuple[str, int, str], ...]) -> None:
+    def _write_worker_sample(self, now: int, calls: Calls) -> None:
         fetching = os.path.join("_utils", "fetch.py")
         if any(path.endswith(fetching) for path, _, _ in calls):
             if not self._named:
@@ -110,13 +115,14 @@ class Sampler:
                 self._journal.note("process", worker=True, worker_id=torch_state.worker_number())
             self._sample(now, 0, self._identify(calls)[0], DATA)
 
-    def _identify(self, calls: tuple[tuple[str, int, str], ...]) -> tuple[int, int]:
-        known = self._stacks.get(key := hash(calls))
+    def _identify(self, calls: Calls, more_flags: int = 0) -> tuple[int, int]:
+        known = self._stacks.get(key := hash((calls, more_flags)))
         if known is None:
             if len(self._stacks) >= _MOST_STACKS:
                 self._stacks.clear()
                 self._by_frames.clear()
             frames, flags = summarize_calls(calls)
+            flags |= more_flags
             if flags & PREPARING:  # Imports and compilers have endless stacks, of no interest.
                 frames = [frame for frame in frames if frame.is_user]
             number = self._by_frames.get(summary := hash((*frames, flags)))

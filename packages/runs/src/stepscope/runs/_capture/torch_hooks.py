@@ -208,7 +208,20 @@ def _hook_compiler(callbacks: Any) -> None:
     _patch(handler, "run_end_callbacks", _afterwards(Watcher.end_compile))
 
 
+def _end_child(_: object, __: object, error: BaseException | None) -> None:
+    # torch.multiprocessing.spawn turns a rank's exception into an exit.
+    if isinstance(error, SystemExit) and error.code and error.__context__:
+        error = error.__context__
+    tell(Watcher.finish, error)
+
+
+def _hook_children(module: Any) -> None:
+    """A child of multiprocessing has its exception caught for it, and if forked, skips atexit."""
+    _patch(module.BaseProcess, "run", _around(lambda *_: True, _end_child))
+
+
 _HOOKS: dict[str, Callable[[Any], object]] = {
+    "multiprocessing.process": _hook_children,
     "torch": _hook_torch,
     "torch._dynamo.callback": _hook_compiler,
     "torch.distributed.checkpoint": lambda module: _patch(module, "save", _checkpoint),

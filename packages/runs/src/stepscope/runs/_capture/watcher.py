@@ -13,6 +13,7 @@ from stepscope.runs._capture import torch_state
 from stepscope.runs._capture.device import DeviceTimer
 from stepscope.runs._capture.ending import Ending
 from stepscope.runs._capture.journal_writer import JournalWriter, RunQueue
+from stepscope.runs._capture.loop import positions_of
 from stepscope.runs._capture.loss import LossProbe
 from stepscope.runs._capture.nan_hunt import NanHunt
 from stepscope.runs._capture.passes import Pass
@@ -260,6 +261,7 @@ class Watcher:
     def _after_update(self) -> None:
         if self._timeline.since >= self._loss.due:
             self._loss.look()
+            self.sampler.last_update = positions_of(sys._getframe())
         if self._device:
             self._device.end_step(self._timeline.steps)
         if self._hunt:

@@ -1,5 +1,6 @@
 """`hang`: no progress for far longer than the run has ever needed."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +9,11 @@ from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
 from stepscope.runs._analysis.status import launch_of, rank_status
 from stepscope.runs._analysis.wording import at, duration, listed, who
-from stepscope.runs._schema import WAITING
+from stepscope.runs._schema import LEFT_LOOP, WAITING
 
 RECENT_STEPS = 200
 _MOST_STACKS = 64
+_TIMED_OUT = re.compile("Timed out waiting|collective operation timeout")
 
 
 def patience_s(run: Run) -> float:
@@ -25,6 +27,18 @@ def patience_s(run: Run) -> float:
     return max(thresholds.HANG_LEAST_S, *longest)
 
 
+def _may_take_long(rank: Rank) -> bool:
+    if not len(rank.steps) or rank.phase == "checkpoint":
+        return True
+    left_loop = bool(rank.stack and rank.stack.flags & LEFT_LOOP)
+    return left_loop and rank.phase != "data" and not _is_waiting(rank)
+
+
+def timed_out(rank: Rank) -> bool:
+    """Whether it gave up waiting in a collective."""
+    return bool(rank.fate.raised and _TIMED_OUT.search(rank.fate.raised.message))
+
+
 def hung_ranks(run: Run) -> list[Rank]:
     usual = patience_s(run)
     suspects = [rank for rank in run.ranks if rank_status(run, rank) != "finished"]
@@ -35,28 +49,24 @@ def hung_ranks(run: Run) -> list[Rank]:
             return rank.quiet_s > launch.hang_after
         if not len(rank.steps) and not rank.notes["torch"]:
             return False  # Nothing says that this program should be making steps.
-        is_slow_phase = not len(rank.steps) or rank.phase == "checkpoint"
-        return rank.quiet_s > max(usual, thresholds.HANG_SLOW_PHASE_S * is_slow_phase)
+        return rank.quiet_s > max(usual, thresholds.HANG_SLOW_PHASE_S * _may_take_long(rank))
 
     hung = [rank for rank in suspects if is_hung(rank)]
+    if not run.is_coupled:
+        return hung
+    if any(map(timed_out, suspects)):
+        return suspects if all(r.quiet_s > 1 or timed_out(r) for r in suspects) else []
     # While one rank works, as in a long validation, the others are meant to wait for it.
-    if run.is_coupled and any(r.fate.running and r.quiet_s < _shortest(hung) / 2 for r in suspects):
-        return []
-    if (
-        run.is_coupled
-        and hung
-        and any(r.phase == "checkpoint" and not is_hung(r) for r in suspects)
-    ):
-        return []
-    return hung and (suspects if run.is_coupled else hung)
-
-
-def _shortest(hung: Sequence[Rank]) -> float:
-    return min((rank.quiet_s for rank in hung), default=0)
+    shortest = min((rank.quiet_s for rank in hung), default=0)
+    for rank in suspects:
+        is_working = rank.fate.running and rank.quiet_s < shortest / 2
+        if is_working or (_may_take_long(rank) and not is_hung(rank) and not _is_waiting(rank)):
+            return []
+    return hung and suspects
 
 
 def _is_waiting(rank: Rank) -> bool:
-    return bool(rank.stack and rank.stack.flags & WAITING)
+    return timed_out(rank) or bool(rank.stack and rank.stack.flags & WAITING)
 
 
 def _culprits(hung: Sequence[Rank]) -> list[Rank]:

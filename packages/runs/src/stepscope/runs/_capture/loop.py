@@ -1,0 +1,45 @@
+"""Whether the training thread is still inside its loop.
+
+A minute of silence in the loop is a hang. After it, or between two epochs, it is usually work.
+"""
+
+import dis
+import functools
+from collections.abc import Iterable
+from types import CodeType, FrameType
+
+Position = tuple[CodeType, int]  # and the offset of an instruction in it
+
+
+def positions_of(frame: FrameType | None) -> list[Position]:
+    positions = []
+    while frame is not None:
+        positions.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return positions
+
+
+@functools.lru_cache(maxsize=256)
+def _lines_of_loop_around(code: CodeType, offset: int) -> range | None:
+    instructions = list(dis.get_instructions(code))
+    jumps = [(i.argval, i.offset) for i in instructions if "BACKWARD" in i.opname]
+    # Each branch of a loop's body may have its own jump back to the top.
+    top = max((target for target, source in jumps if target <= offset <= source), default=None)
+    if top is None:
+        return None
+    bottom = max(source for target, source in jumps if target == top)
+    lines = [
+        i.positions.lineno
+        for i in instructions
+        if top <= i.offset <= bottom and i.positions and i.positions.lineno
+    ]
+    return range(min(lines), max(lines) + 1)
+
+
+def has_left_loop(update: Iterable[Position], calls: Iterable[tuple[str, int, str]]) -> bool:
+    """Whether the stack `calls` is outside the innermost loop around the stack of an `update`."""
+    for code, offset in update:
+        if lines := _lines_of_loop_around(code, offset):
+            here = code.co_filename, code.co_name
+            return not any((path, name) == here and line in lines for path, line, name in calls)
+    return False

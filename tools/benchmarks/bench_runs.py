@@ -1,0 +1,82 @@
+"""What `stepscope run` costs.
+
+A DataLoader, a two-layer model and SGD, on one thread, with everything on. For tiny steps, each
+tool runs the script three times in turn, and the figure is its fastest block of 400 steps less
+plain Python's. TraceML runs with its aggregator on loopback, and with each step marked, as it
+needs for a plain loop. For long steps, blocks of 25 under `monitor()` alternate with plain ones in
+one process, and the figure is the median of 40 ratios; stacks are then sampled at the higher rate
+of a run's first seconds. Bytes are all of the recording but the page.
+"""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import watched_loop
+from measure import Row
+
+from stepscope.runs import monitor
+
+SCRIPT = watched_loop.__file__
+STEPS = watched_loop.BLOCKS * (watched_loop.BLOCK_STEPS + watched_loop.UNTIMED_STEPS)
+TRACEML = str(Path(sys.executable).with_name("traceml"))
+COMMANDS = {
+    "plain": [sys.executable, SCRIPT],
+    "ours": [sys.executable, "-m", "stepscope.runs", "run", "--out", "out", SCRIPT],
+    "profiler": [sys.executable, SCRIPT, "profiler"],
+    "traceml": [TRACEML, "run", SCRIPT, "--master-addr", "127.0.0.1", "--args", "traceml"],
+}
+
+
+def tiny_steps() -> Iterator[Row]:
+    best = dict.fromkeys(COMMANDS, float("inf"))
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, command in COMMANDS.items():
+                done = subprocess.run(
+                    command, cwd=folder, capture_output=True, text=True, check=True
+                )
+                (seconds,) = re.findall(r"seconds a step: ([\d.]+)", done.stdout)
+                best[name] = min(best[name], float(seconds) * 1e6)
+            files = Path(folder, "out", "processes").glob("*/*")
+            size = sum(path.stat().st_size for path in files) / STEPS
+    added = {name: microseconds - best["plain"] for name, microseconds in best.items()}
+    yield Row(
+        f"Added to a step of {best['plain']:.0f} µs",
+        f"{added['ours']:.0f} µs",
+        f"torch.profiler: {added['profiler']:.0f} µs; TraceML: {added['traceml']:.0f} µs",
+        "at most 30 µs",
+        added["ours"] <= 30,
+    )
+    yield Row("Written for each such step", f"{size:.0f} bytes", "", "at most 100", size <= 100)
+
+
+def long_steps() -> Row:
+    train = watched_loop.make_loop(896)
+    plain, ours, profiler = [], [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for round_ in range(40):
+            plain.append(train(25))
+            with monitor(Path(folder, str(round_))):
+                ours.append(train(25) / plain[-1] - 1)
+            if round_ % 2:
+                with torch.profiler.profile():
+                    profiler.append(train(25) / plain[-1] - 1)
+    added = statistics.median(ours)
+    return Row(
+        f"Added to a step of {statistics.median(plain) * 1e3:.0f} ms",
+        f"{added:.1%}",
+        f"torch.profiler: {statistics.median(profiler):.1%}",
+        "at most 1%",
+        added <= 0.01,
+    )
+
+
+def run() -> Iterator[Row]:
+    yield from tiny_steps()
+    yield long_steps()
