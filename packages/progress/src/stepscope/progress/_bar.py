@@ -1,0 +1,258 @@
+"""`bar`: a progress bar for any loop."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Generic, Self, TypeVar
+
+from stepscope.progress._forecast import Outlook, finish, run_left, time_left, wait_share
+from stepscope.progress._loop import SAMPLE_EVERY_S, Loop
+from stepscope.progress._meter import Meter, warn_once
+from stepscope.progress._style import Mode, Style
+from stepscope.progress._values import Reading, flatten, is_array
+
+T = TypeVar("T")
+
+# Items that come faster than this are not timed: their wait is too short to be reported, and
+# reading the clock would be most of the bar's cost.
+_UNTIMED_RATE = 1e5
+
+
+class _Latest:
+    """The values given to `set`, of which only the last under each name is ever read."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, object] = {}
+        self.readings: dict[str, list[Reading]] = {}
+        self._said: set[str] = set()
+
+    def read(self) -> list[Reading] | None:
+        fresh: list[Reading] = []
+        names = list(self.unread)
+        for name in names:
+            try:
+                found = list(flatten(name, self.unread.pop(name), is_array, _describe))
+            except Exception as error:
+                found = [(name, "?")]
+                warn_once(f"The bar cannot read {name!r}: {error!r}", self._said)
+            self.readings[name] = found
+            fresh += found
+        return fresh if names else None
+
+    def shown(self) -> list[Reading]:
+        return [reading for found in self.readings.values() for reading in found]
+
+    def release(self) -> None:
+        self.unread.clear()
+
+
+def _describe(value: Any) -> str:
+    return f"<shape {tuple(value.shape)}>" if is_array(value) else str(value)
+
+
+def _outlook(loop: Loop, now: float) -> Outlook:
+    return Outlook(
+        left=time_left(loop, now) if loop.has_laps else None,
+        run_left=run_left(loop, now) if loop.parent is not None else None,
+        wait_share=wait_share(loop),
+    )
+
+
+class bar(Generic[T]):
+    """Show the progress of a loop over `iterable`, or of calls to `update`.
+
+    .. code-block:: python
+
+        for epoch in bar(range(10), desc="epochs"):
+            for batch in (b := bar(loader, desc="train", leave=False)):
+                b.set(loss=train_step(batch))
+
+    A bar within another also shows the time left for the whole run.
+
+    Args:
+        iterable: What to loop over. The bar opens with the loop, and closes with it.
+        desc: The text before the bar.
+        total: The number of steps, if `iterable` has no length.
+        leave: Whether the last frame stays on the screen.
+        mode: `"bar"` redraws in place, `"lines"` prints plain lines, and `"auto"` picks `"bar"`
+            on a terminal or in a notebook.
+        all_ranks: Draw on every rank, and not on rank 0 alone.
+        tqdm_kwargs: Any other argument of tqdm.
+    """
+
+    _meter: Meter | None = None
+
+    def __init__(
+        self,
+        iterable: Iterable[T] | None = None,
+        desc: str | None = None,
+        total: float | None = None,
+        leave: bool | None = True,
+        *,
+        mode: Mode = "auto",
+        all_ranks: bool = False,
+        **tqdm_kwargs: Any,
+    ) -> None:
+        self._style = Style(mode, all_ranks, {"desc": desc, "leave": leave, **tqdm_kwargs})
+        self._iterable = iterable
+        self._desc = str(desc or "")
+        self._total = _length(iterable) if total is None else None if total == math.inf else total
+        self._initial = self._n = tqdm_kwargs.get("initial", 0)
+        self._latest = _Latest()
+        self._unread: dict[str, object] | None = self._latest.unread  # None while nothing draws.
+        self._closed = False
+        if isinstance(postfix := tqdm_kwargs.get("postfix"), Mapping):
+            self._style.options["postfix"] = None
+            self.set_postfix(postfix)
+        if iterable is None:
+            self._open()
+
+    @property
+    def n(self) -> float:
+        """The steps completed. It is the same on ranks that draw nothing."""
+        return self._n if self._meter is None else self._meter.loop.n
+
+    @property
+    def total(self) -> float | None:
+        """The steps expected, if known. It may be assigned."""
+        return self._total
+
+    @total.setter
+    def total(self, total: float | None) -> None:
+        self._total = total
+        if self._meter is not None:
+            self._meter.loop.total = total
+
+    def set(self, /, **values: object) -> None:
+        """Show these numbers, strings or tensors, beside those set under other names.
+
+        Nothing is read until a frame is drawn, so pass `loss`, and not `loss.item()`.
+        """
+        unread = self._unread
+        if unread is not None:
+            unread |= values
+
+    def set_postfix(
+        self,
+        ordered_dict: Mapping[str, object] | None = None,
+        refresh: bool = True,
+        **values: object,
+    ) -> None:
+        """tqdm's spelling of `set`. As there, it replaces all earlier values."""
+        self._latest.release()
+        self._latest.readings.clear()
+        self.set(**{**(ordered_dict or {}), **values})
+
+    def set_description(self, desc: str | None = None, refresh: bool = True) -> None:
+        """Change the text before the bar, from the next frame on."""
+        self._desc = str(desc or "")
+        if self._meter is not None:
+            self._meter.desc = self._desc
+
+    def update(self, n: float = 1) -> None:
+        """Count `n` more steps."""
+        meter = self._meter
+        if meter is None:
+            if self._closed:
+                return
+            meter = self._open()
+        meter.loop.n += n
+        now = time.perf_counter()
+        if now >= meter.due_at:
+            meter.check(now)
+
+    def write(self, message: str) -> None:
+        """Print a line above the bars: to `file` if one was given, else to standard output."""
+        self._style.write(message)
+
+    def close(self) -> None:
+        """Draw the last frame. A loop does this itself, however it ends."""
+        meter, self._meter = self._meter, None
+        self._closed, self._unread = True, None
+        if meter is None:
+            self._latest.release()
+            return
+        self._n = meter.loop.n
+        try:
+            meter.close()
+        finally:
+            finish(meter.loop, time.perf_counter())
+
+    def __iter__(self) -> Iterator[T]:
+        if self._iterable is None:
+            raise TypeError("this bar has no iterable: give it one, or count with update()")
+        meter = self._meter or self._open()
+        loop, clock, timed = meter.loop, time.perf_counter, meter.visible
+        try:
+            asked = clock()
+            # The hot path: see tools/benchmarks/bench_progress.py before adding to it.
+            for item in self._iterable:
+                if timed:
+                    loop.waited += clock() - asked
+                    yield item
+                    loop.n += 1
+                    asked = clock()
+                    if asked < meter.due_at:
+                        continue
+                else:
+                    yield item
+                    loop.n = n = loop.n + 1
+                    if n < meter.due_n:
+                        continue
+                timed = _check(meter, clock())
+                asked = clock()
+        finally:
+            if self._meter is meter:
+                self.close()
+
+    def __len__(self) -> int:
+        length = _length(self._iterable)
+        if length is None and self._total is None:
+            raise TypeError("this bar has no length: its iterable has none, and total is not set")
+        return int(self._total or 0) if length is None else length
+
+    def __bool__(self) -> bool:
+        return self._total != 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if self._meter is not None:
+            self.close()
+
+    def _open(self) -> Meter:
+        meter = Meter(self._style, self._latest, _outlook, self._desc, self._initial, self._total)
+        self._meter, self._closed = meter, False
+        self._unread = self._latest.unread if meter.visible else None
+        if meter.visible:
+            meter.loop.enter()
+            meter.start()
+        else:
+            self._latest.release()
+        return meter
+
+
+def _check(meter: Meter, now: float) -> bool:
+    """Attend to the meter, and say whether the next items are to be timed."""
+    meter.check(now)
+    if not meter.visible:
+        return False
+    loop = meter.loop
+    steps, seconds = loop.n - loop.origin.n, now - loop.origin.time
+    rate = loop.rate() or 0
+    # The whole loop's mean counts too, or rare long waits between fast items would go unseen.
+    if meter.due_at <= now or rate < _UNTIMED_RATE or steps < _UNTIMED_RATE * seconds:
+        return True
+    meter.due_n = loop.n + int(rate * SAMPLE_EVERY_S)
+    return False
+
+
+def _length(iterable: Any) -> int | None:
+    try:
+        return len(iterable)
+    except (TypeError, AttributeError, NotImplementedError, OverflowError):
+        return None

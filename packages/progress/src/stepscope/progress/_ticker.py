@@ -1,0 +1,76 @@
+"""The open bars of this process: one thread keeps their clocks going, and log lines pass them."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from stepscope.core.plugin import Background, guard_console
+from stepscope.progress._surfaces import LOCK, forget_writers, step_aside
+
+_TICK_S = 0.1
+_THREAD_NAME = "stepscope-progress"
+
+
+class Ticking(Protocol):
+    def tick(self, now: float) -> None: ...
+    def close(self) -> None: ...
+    def abandon(self) -> None: ...
+
+
+_open: list[Ticking] = []
+_undo: list[Callable[[], object]] = []
+
+
+def add(meter: Ticking) -> None:
+    with LOCK:
+        _open.append(meter)
+        if not _undo:
+            thread = Background(_THREAD_NAME, _tick)
+            _undo.extend([guard_console(step_aside), thread.stop])
+            thread.start()
+
+
+def remove(meter: Ticking) -> None:
+    with LOCK:
+        if meter in _open:
+            _open.remove(meter)
+        while _undo and not _open:
+            _undo.pop()()
+
+
+def is_ticker() -> bool:
+    """Whether this is the ticker's thread, where the garbage collector may close a bar."""
+    return threading.current_thread().name == _THREAD_NAME
+
+
+def _tick(stopping: threading.Event) -> None:
+    while not stopping.wait(_TICK_S):
+        # It never waits for the lock, so whoever holds that may wait for this thread to end.
+        if LOCK.acquire(blocking=False):
+            try:
+                for meter in list(_open):
+                    meter.tick(time.perf_counter())
+            finally:
+                LOCK.release()
+
+
+def _close_all() -> None:
+    for meter in _open[::-1]:
+        meter.close()
+
+
+def _leave_to_parent() -> None:
+    forget_writers()
+    while _open:
+        _open.pop().abandon()
+    if _undo:
+        _undo[0]()  # The guard. The thread did not come along.
+        _undo.clear()
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

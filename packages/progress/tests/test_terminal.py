@@ -1,0 +1,123 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+
+def test_nested_bars_keep_ticking_and_clear_up(terminal):
+    shell = terminal("""
+        for epoch in bar(range(2), desc="epochs"):
+            for step in bar(range(20), desc="steps", leave=False):
+                time.sleep(0.002)
+                if (epoch, step) == (1, 5):
+                    sys.stdin.read()
+    """)
+    shell.wait_for("1/2 [", "5/20 [", " left")
+    before = shell.lines[1].split("5/20 [")[1][:5]
+    later = f"00:{int(before[3:]) + 2:02}"
+    outer, inner = shell.wait_for(f"5/20 [{later}", " left")
+    assert outer.startswith("epochs:  50%|██")
+    assert inner.startswith("steps:  25%|██")
+    (line,) = shell.finish()
+    assert line.startswith("epochs: 100%")
+
+
+def test_inner_bars_that_stay_end_up_above_the_outer_one(terminal):
+    lines = terminal("""
+        for epoch in bar(range(2), desc="epochs"):
+            for step in bar(range(3), desc="steps"):
+                pass
+    """).finish()
+    assert [line.split("|")[0] for line in lines] == ["steps: 100%"] * 2 + ["epochs: 100%"]
+
+
+def test_log_lines_pass_above_the_bars_and_handlers_keep_their_levels(terminal):
+    lines = terminal("""
+        import threading
+        from tqdm import tqdm
+        handler = logging.StreamHandler()
+        handler.setLevel(logging.WARNING)
+        logging.basicConfig(level=logging.DEBUG, format="%(message)s", handlers=[handler])
+        for epoch in bar(range(1), desc="epochs"):
+            for step in (b := bar(range(3), leave=False, mininterval=0)):
+                logging.info("hidden")
+                logging.warning("log %d", step)
+                thread = threading.Thread(target=logging.error, args=["thread"])
+                thread.start()
+                thread.join()
+                b.write("ours")
+                tqdm.write("theirs")
+    """).finish()
+    assert lines[:-1] == [x for n in range(3) for x in (f"log {n}", "thread", "ours", "theirs")]
+    assert lines[-1].startswith("epochs: 100%")
+
+
+def test_ctrl_c_closes_the_bar_before_the_traceback(terminal):
+    shell = terminal("""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for step in bar(range(100)):
+            while step == 3:
+                time.sleep(0.01)
+    """)
+    shell.wait_for("3/100")
+    shell.process.send_signal(signal.SIGINT)
+    lines = shell.finish(-signal.SIGINT)
+    assert lines[0].startswith("  3%|")
+    assert lines[1].startswith("Traceback")
+    assert lines[-1] == "KeyboardInterrupt"
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(2, 5), (12, 2), (0, 0)])
+def test_a_tiny_or_sizeless_terminal_gets_one_line(terminal, columns, rows):
+    code = """
+        for step in (b := bar(range(50), desc="train", mininterval=0)):
+            b.set(wide=list(range(1000)))
+    """
+    (line,) = terminal(code, columns, rows).finish()
+    assert line.startswith("train: 100%"[: (columns or 80) - 1])
+
+
+def test_it_follows_a_resize(terminal):
+    shell = terminal("for step in bar(range(1)): sys.stdin.read()")
+    shell.wait_for("0/1 [00:00<?, ?it/s]")
+    shell.resize(60)
+    shell.wait_for("?it/s]")
+    assert len(shell.finish()[-1]) == 59
+
+
+@pytest.mark.parametrize("env", [{"LC_ALL": "C"}, {"PYTHONIOENCODING": "ascii:strict"}])
+def test_an_ascii_terminal_gets_ascii(terminal, env):
+    code = "for step in bar(range(3), desc='époque', file=sys.stdout): pass"
+    (line,) = terminal(code, PYTHONUTF8="0", PYTHONCOERCECLOCALE="0", **env).finish()
+    assert line.startswith("?poque: 100%|####")
+
+
+def test_a_forked_child_leaves_the_bar_alone(terminal):
+    code = """
+        for step in bar(range(2)):
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+    """
+    (line,) = terminal(code, PYTHONWARNINGS="ignore").finish()
+    assert "2/2" in line
+
+
+def test_tqdms_variables_apply(terminal):
+    assert terminal("print(sum(bar(range(4))))", TQDM_DISABLE="1").finish() == ["6"]
+
+
+@pytest.mark.parametrize("mode", ["bar", "lines"])
+def test_a_closed_pipe_changes_neither_the_run_nor_its_status(script, mode):
+    reader, writer = os.pipe()
+    os.close(reader)
+    path = script(f"print(sum(bar(range(100), mode={mode!r}, mininterval=0)))")
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(
+        [sys.executable, path], stdout=subprocess.PIPE, stderr=writer, env=env, check=False
+    )
+    os.close(writer)
+    assert (done.returncode, done.stdout) == (0, b"4950\n")
