@@ -1,6 +1,7 @@
 """The rules for steps and phases, on a clock that the test moves. Each letter takes a second."""
 
 import collections
+import functools
 
 import pytest
 
@@ -21,12 +22,10 @@ class Loop:
     def __init__(self):
         self.now = self.graph = 0
         self.steps, self.shown = {}, []
+        self.show = [functools.partial(self.shown.append, name) for name in PHASES]
         self.things = collections.defaultdict(Thing)
         self.timeline = Timeline(self, lambda: self.now)
         self.timeline.graph_size = lambda: self.graph
-
-    def show(self, phase):
-        self.shown.append(PHASES[phase])
 
     def rename(self, phase):
         self.shown[-1] = PHASES[phase]

@@ -57,22 +57,21 @@ class Decoder:
     def __init__(self, types: Collection[type], clock_offset: int) -> None:
         self._wanted = frozenset(kind for each in types or _KINDS for kind in _KINDS[each])
         self._offset = clock_offset
-        # An open range is [label, start, value, nested time].
-        self._stacks: dict[Lane, list[list[Any]]] = {}
+        # An open range is [label, start, value, nested time]. Stacks go by thread id and task, as
+        # a thread that native code wrote on first changes its name when Python writes on it.
+        self._stacks: dict[tuple[int, int], tuple[Lane, list[list[Any]]]] = {}
         self._detached: dict[bytes, Range] = {}
         self._phase: Phase | None = None
 
     def decode(self, chunks: Iterable[Chunk]) -> Iterator[Event]:
         expected = None
-        markers = [bytes([kind | flag]) for kind in self._wanted for flag in (0, fmt.HAS_BODY)]
         for chunk in chunks:
             if expected not in (None, chunk.serial):  # What was open may have ended in the gap.
                 self._stacks, self._detached, self._phase = {}, {}, None
             expected = chunk.serial + 1 if chunk.whole else -1
-            kinds = chunk.data[::8]
-            if any(marker in kinds for marker in markers):
+            if chunk.holds(self._wanted):
                 yield from self._decode_chunk(chunk)
-        for lane, stack in self._stacks.items():
+        for lane, stack in self._stacks.values():
             for label, start, value, nested in reversed(stack):
                 yield Range(label, lane, start, None, value, nested, False)
         yield from self._detached.values()
@@ -125,7 +124,7 @@ class Decoder:
                 elif kind == fmt.LANE:
                     self._keep(lane, stack)
                     lane = _lane(body)
-                    stack = self._stacks.get(lane, [])
+                    _, stack = self._stacks.get((lane.thread_id, lane.task), (lane, []))
                 elif kind == begin:
                     stack.append([labels[number], time, _value(value_type, body), 0])
                 elif kind in self._wanted and (
@@ -137,9 +136,9 @@ class Decoder:
 
     def _keep(self, lane: Lane, stack: list[list[Any]]) -> None:
         if stack:
-            self._stacks[lane] = stack
+            self._stacks[lane.thread_id, lane.task] = lane, stack
         else:
-            self._stacks.pop(lane, None)
+            self._stacks.pop((lane.thread_id, lane.task), None)
 
     def _other(
         self, kind: int, label: Name, lane: Lane, time: int, value_type: int, body: bytes

@@ -65,7 +65,8 @@ class _Appender:
         if file is None:
             return
         try:
-            write_all(file, data)
+            if (written := os.write(file, data)) < len(data):
+                write_all(file, data[written:])
             self._writes += 1
             if self._journal.buffered:
                 os.close(os.dup(file))  # Any close makes NFS send what it holds.

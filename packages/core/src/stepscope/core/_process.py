@@ -69,11 +69,13 @@ class Process:
 
     @property
     def name(self) -> str:
-        """A name to show, such as `main`, `rank 1` or `rank 1 worker`."""
+        """A name to show, such as `main`, `rank 1` or `rank 1 worker 0`."""
         if "name" in self._described:
             return str(self._described["name"])
         ranked = "" if self._described.get("rank") is None else f"rank {self.rank}"
-        return f"{ranked} worker".strip() if self.is_worker else ranked or "main"
+        if self.is_worker:
+            return f"{ranked} worker {self._described.get('worker_id', '')}".strip()
+        return ranked or "main"
 
     @property
     def alive(self) -> bool | None:

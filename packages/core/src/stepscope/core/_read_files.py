@@ -1,5 +1,6 @@
 """Taking what is whole out of a recording's files."""
 
+import functools
 import os
 import struct
 import zlib
@@ -21,6 +22,22 @@ class Chunk(NamedTuple):
     base: int
     data: bytes
     whole: bool
+
+    def holds(self, kinds: frozenset[int]) -> bool:
+        """Whether it has a record of any of `kinds`. This is far quicker than decoding it."""
+        low_bytes, at = self.data[::8].translate(_stops_for(kinds)), 0
+        while (at := low_bytes.find(1, at)) >= 0:
+            if self.data[at * 8] & ~fmt.HAS_BODY in kinds:
+                return True
+            size = int.from_bytes(self.data[at * 8 + 12 : at * 8 + 16], "little")
+            at += 2 + (size + 7) // 8
+        return False
+
+
+@functools.cache
+def _stops_for(kinds: frozenset[int]) -> bytes:
+    """A table that marks the first byte of those kinds, and of any record with a body to skip."""
+    return bytes(byte in kinds or byte >= fmt.HAS_BODY for byte in range(256))
 
 
 def read_header(path: str) -> dict[str, Any] | None:

@@ -2,13 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from stepscope.core.plugin import Journal, Label, enter_phase, rename_phase
 from stepscope.runs._capture.torch_state import describe_loader
 from stepscope.runs._schema import CHECKPOINT, PHASES, TABLES, VALIDATION
 
 _LABELS = [Label(name, "stepscope") for name in PHASES]
+
+BRIEF_NS = 5_000_000
+"""Steps shorter than this share the chores that each longer step does for itself."""
 
 
 class RunQueue:
@@ -39,18 +43,25 @@ class RunQueue:
 
 class JournalWriter:
     def __init__(self, journal: Journal) -> None:
-        self.mirror: Callable[[str | None], None] | None = None
+        self.show: Sequence[Callable[[], None]] = [partial(enter_phase, each) for each in _LABELS]
+        self._mirror: Callable[[str | None], None] | None = None
         self.run_queue: RunQueue | None = None
         self._journal = journal
         self._step = journal.table("steps", TABLES["steps"])
         self._outside = journal.table("outside", TABLES["outside"])
-        self._queued = 0
+        self._queued = self._queue_read = 0
         self._loader: dict[str, object] = {}
 
-    def show(self, phase: int) -> None:
-        enter_phase(_LABELS[phase])
-        if self.mirror:
-            self.mirror(PHASES[phase])
+    def mirror_to(self, mirror: Callable[[str | None], None] | None) -> None:
+        """Also tell `mirror` the name of each phase."""
+        if mirror and not self._mirror:
+            self._mirror = mirror
+
+            def show(phase: int) -> None:
+                enter_phase(_LABELS[phase])
+                mirror(PHASES[phase])
+
+            self.show = [partial(show, phase) for phase in range(len(PHASES))]
 
     def rename(self, phase: int) -> None:
         rename_phase(_LABELS[phase])
@@ -62,10 +73,13 @@ class JournalWriter:
             self._journal.note("loader", **loader)
 
     def completed(self, step: int, end: int, spent: list[int], flags: int, again: bool) -> None:
-        queued = self.run_queue.since_last() if self.run_queue else 0
+        queued = 0
+        if end - self._queue_read > BRIEF_NS and self.run_queue:
+            queued, self._queue_read = self.run_queue.since_last(), end
         self._queued = queued + self._queued * again
-        self.write_outside(step, spent)
-        data, forward, backward, optimizer = spent[:4]
+        data, forward, backward, optimizer, _, validation, checkpoint, _ = spent
+        if validation or checkpoint:
+            self.write_outside(step, spent)
         self._step(
             step,
             end,
@@ -84,7 +98,7 @@ class JournalWriter:
 
     def close(self) -> None:
         enter_phase(None)
-        if self.mirror:
-            self.mirror(None)
+        if self._mirror:
+            self._mirror(None)
         if self.run_queue:
             self.run_queue.close()

@@ -8,7 +8,7 @@ from stepscope.runs._capture.device import DeviceClock
 from stepscope.runs._capture.torch_state import device_of, plain_scalar
 from stepscope.runs._schema import TABLES
 
-_LONGEST_PAUSE_NS = 10**9
+_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 10**7, 10**9
 _LARGEST_FLOAT = 3e38
 
 
@@ -29,7 +29,7 @@ class LossProbe:
         now = time.monotonic_ns()
         self._first_look = self._first_look or now
         # Most runs that diverge do so early, so the first seconds get a closer look.
-        self.due = now + min((now - self._first_look) // 8, _LONGEST_PAUSE_NS)
+        self.due = now + min(_SHORTEST_PAUSE_NS + (now - self._first_look) // 8, _LONGEST_PAUSE_NS)
         if self.clock and self.clock.is_capturing():
             return
         if self._in_flight and self._in_flight[2].query():

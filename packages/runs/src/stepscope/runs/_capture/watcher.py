@@ -12,7 +12,7 @@ from stepscope.core.plugin import Journal
 from stepscope.runs._capture import torch_state
 from stepscope.runs._capture.device import DeviceTimer
 from stepscope.runs._capture.ending import Ending
-from stepscope.runs._capture.journal_writer import JournalWriter, RunQueue
+from stepscope.runs._capture.journal_writer import BRIEF_NS, JournalWriter, RunQueue
 from stepscope.runs._capture.loop import positions_of
 from stepscope.runs._capture.loss import LossProbe
 from stepscope.runs._capture.nan_hunt import NanHunt
@@ -31,6 +31,10 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _first(roots: object) -> object:
+    return roots[0] if isinstance(roots, list | tuple) and roots else roots
+
+
 class Watcher:
     """Dormant, with no file or thread, until `wake()` or the first sign of training.
 
@@ -46,6 +50,7 @@ class Watcher:
         self._device: DeviceTimer | None = None
         self._hunt: NanHunt | None = None
         self._thread: int | None = None
+        self._held_at = 0
         self._awake = self._is_worker = self._scaled = self._knows_device = False
         self._update_frame: FrameType | None = None
         self._updated_in_backward: object | None = None
@@ -107,7 +112,7 @@ class Watcher:
     def end_fetch(self, current: Pass, iterator: object, exhausted: bool) -> None:
         if iterator is not None:
             self._timeline.name_pass(current, iterator)
-        self._timeline.end_fetch(current, exhausted=exhausted)
+        self._timeline.end_fetch(current, exhausted)
 
     def saw_error(self, error: BaseException) -> None:
         self._ending.saw(error, self._timeline.phase)
@@ -115,15 +120,17 @@ class Watcher:
     def begin_backward(self, roots: Any) -> bool:
         if self._thread != _get_ident() and not self._adopt(trains=True):
             return False
-        if self._timeline.in_span:
+        timeline = self._timeline
+        if timeline.in_span:
             return False
-        loss = roots[0] if isinstance(roots, list | tuple) and roots else roots
         if not self._knows_device:
-            self._learn_device(loss)
+            self._learn_device(_first(roots))
         if self._hunt:
-            self._hunt.before_backward(self._timeline.steps + 1, roots, scaled=self._scaled)
-        self._timeline.begin_span(BACKWARD)
-        self._loss.hold(self._timeline.steps + 1, loss)
+            self._hunt.before_backward(timeline.steps + 1, roots, scaled=self._scaled)
+        timeline.begin_span(BACKWARD)
+        if timeline.since - self._held_at > BRIEF_NS:
+            self._held_at = timeline.since
+            self._loss.hold(timeline.steps + 1, _first(roots))
         return True
 
     def end_backward(self) -> None:
@@ -234,10 +241,10 @@ class Watcher:
         if self._writer.run_queue:
             self._writer.run_queue.close()
         self._writer.run_queue = RunQueue()
-        if "NVTX_INJECTION64_PATH" in os.environ and not self._writer.mirror:
+        if "NVTX_INJECTION64_PATH" in os.environ:
             from stepscope.profiling.plugin import phase_mirror
 
-            self._writer.mirror = phase_mirror()
+            self._writer.mirror_to(phase_mirror())
         return True
 
     def _learn_device(self, loss: object) -> None:
