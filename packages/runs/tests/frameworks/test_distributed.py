@@ -45,6 +45,9 @@ def test_one_ranks_validation_and_checkpoints_are_no_finding(shell, planted):
     shell("run", "--out", "out", *TWO_RANKS, "planted.py", "none", "chores")
     report = shell.report()
     assert (report["status"], report["findings"]) == ("finished", [])
+    run = load(read(shell.folder / "out"))
+    assert run.interludes.tolist() == [21, 41, 61]
+    assert run.steady(run.ranks[1]).seconds.max() < 1.4 < run.ranks[1].steps.seconds.max() + 0.1
 
 
 def test_a_hang_names_the_rank_that_the_other_waits_for(shell, planted):

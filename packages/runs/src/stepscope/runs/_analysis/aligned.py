@@ -44,14 +44,10 @@ def align(run: Run) -> Aligned:
     ranks = [rank for rank in run.ranks if len(rank.steps)]
     if not ranks:
         return Aligned([], [])
-    votes = np.zeros(max(rank.completed for rank in ranks) + 3, np.int64)
+    votes = np.zeros(max(rank.completed for rank in ranks) + 1, np.int64)
     for rank in ranks:
         steps = run.steady(rank)
         votes[steps.number[steps.flags & NEW_OPTIMIZER == 0]] += 1
-    for rank in ranks:  # While one rank validates or saves, the others wait within their step.
-        votes[np.minimum(rank.outside["step"], len(votes) - 1)] = 0
     shared = votes == len(ranks)
-    if shared.sum() < (len(votes) - run.warmup) / 2:  # It does so in most steps: they are the norm.
-        shared = np.zeros(len(votes), bool)
-        shared[functools.reduce(np.intersect1d, (run.steady(r).number for r in ranks))] = True
+    shared[run.interludes[run.interludes < len(shared)]] = False  # They bring chores with them.
     return Aligned(ranks, [rank.steps[shared[rank.steps.number]] for rank in ranks])

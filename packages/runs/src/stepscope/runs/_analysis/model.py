@@ -1,6 +1,7 @@
 """A run as plain data: what `load` makes, and what every diagnosis reads."""
 
 import collections
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -193,13 +194,25 @@ class Run:
     """Exceptions of launchers, of earlier attempts and of other processes that are no rank."""
     other_trainers: int
 
-    @property
+    @functools.cached_property
     def is_coupled(self) -> bool:
         """Whether its ranks wait for each other."""
         return self.world_size > 1 and any(rank.notes.get("group") for rank in self.ranks)
 
+    @functools.cached_property
+    def interludes(self) -> NDArray[np.uint32]:
+        """The steps in which any rank validated or saved, unless that is the norm."""
+        steps = np.unique(np.concatenate([rank.outside["step"] for rank in self.ranks]))
+        return steps if len(steps) < max(rank.completed for rank in self.ranks) / 2 else steps[:0]
+
     def steady(self, rank: Rank) -> Steps:
-        return rank.steps[int(np.searchsorted(rank.steps.number, self.warmup, "right")) :]
+        """Its steps without warm-up, and without those that it may have spent waiting for another
+        rank's validation or checkpoint.
+        """
+        steps = rank.steps[int(np.searchsorted(rank.steps.number, self.warmup, "right")) :]
+        if self.is_coupled and len(self.interludes):
+            return steps[~np.isin(steps.number, self.interludes)]
+        return steps
 
 
 @dataclass(frozen=True)

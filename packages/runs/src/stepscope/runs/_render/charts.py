@@ -31,11 +31,11 @@ def _over_steps(run: Run) -> dict[str, Any] | None:
         np.maximum.at(longest, which, steps.seconds.astype(np.float64))
         for phase, total in enumerate(sums):
             total += np.bincount(which, steps.phases[:, phase], bins)  # noqa: PLW2901
-    means = sums / np.maximum(counts, 1) * 1e3
+    means = sums[:, counts > 0] / counts[counts > 0] * 1e3
     return {
-        "step": list(range(first, first + span, width)),
+        "step": np.arange(first, first + span, width)[counts > 0].tolist(),
         "width": width,
-        "longest": _rounded(longest * 1e3),
+        "longest": _rounded(longest[counts > 0] * 1e3),
         "phases": dict(zip(STEP_PHASES, map(_rounded, means), strict=True)),
     }
 

@@ -48,6 +48,7 @@ def write_page(recording: Recording, run: Run, report: Report, path: str | Path)
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    templates.policies["json.dumps_kwargs"] = {}  # Sorted keys would stack the phases by name.
     templates.filters["duration"] = duration
     page = templates.get_template("page.html").render(
         report=report,
