@@ -3,6 +3,7 @@ import fcntl
 import io
 import os
 import pty
+import re
 import select
 import struct
 import subprocess
@@ -102,9 +103,9 @@ class Terminal:
     def lines(self):
         return "\n".join(line.rstrip() for line in self.screen.display).rstrip().splitlines()
 
-    def wait_for(self, *texts):
+    def wait_for(self, pattern):
         deadline = time.monotonic() + 120
-        while not all(text in "\n".join(self.lines) for text in texts):
+        while not re.search(pattern, "\n".join(self.lines)):
             assert self._read(), self.lines
             assert time.monotonic() < deadline, self.lines
         return self.lines

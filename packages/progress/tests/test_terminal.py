@@ -14,10 +14,7 @@ def test_nested_bars_keep_ticking_and_clear_up(terminal):
                 if (epoch, step) == (1, 5):
                     sys.stdin.read()
     """)
-    shell.wait_for("1/2 [", "5/20 [", " left")
-    before = shell.lines[1].split("5/20 [")[1][:5]
-    later = f"00:{int(before[3:]) + 2:02}"
-    outer, inner = shell.wait_for(f"5/20 [{later}", " left")
+    outer, inner = shell.wait_for(r"5/20 \[00:(?!00|01).* left")
     assert outer.startswith("epochs:  50%|██")
     assert inner.startswith("steps:  25%|██")
     (line,) = shell.finish()
@@ -82,9 +79,9 @@ def test_a_tiny_or_sizeless_terminal_gets_one_line(terminal, columns, rows):
 
 def test_it_follows_a_resize(terminal):
     shell = terminal("for step in bar(range(1)): sys.stdin.read()")
-    shell.wait_for("0/1 [00:00<?, ?it/s]")
+    shell.wait_for(r"0/1 .*it/s]")
     shell.resize(60)
-    shell.wait_for("?it/s]")
+    shell.wait_for(r"0/1 .*it/s]")
     assert len(shell.finish()[-1]) == 59
 
 

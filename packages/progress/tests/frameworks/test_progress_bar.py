@@ -207,11 +207,15 @@ def test_one_bar_keeps_a_trainer_and_an_evaluator_apart(engine, out):
 @pytest.mark.parametrize("event", [Events.ITERATION_COMPLETED, Events.ITERATION_COMPLETED(every=2)])
 def test_the_handle_detaches_it_even_in_mid_run(engine, out, event):
     handle = ProgressBar(file=out).attach(engine, event_name=event)
-    with engine.add_event_handler(Events.ITERATION_COMPLETED(once=2), handle.remove):
+
+    def detach():
+        handle.remove()
+
+    with engine.add_event_handler(Events.ITERATION_COMPLETED(once=2), detach):
         engine.run(range(5), max_epochs=2)
     handle.remove()
     assert heads(out) == ["Epoch [1/2]: [2/5]"]
-    assert sum(map(len, engine._event_handlers.values())) <= 1
+    assert not any(engine._event_handlers.values())
 
 
 def test_it_can_be_attached_in_mid_run(engine, out):
@@ -286,6 +290,17 @@ def test_the_forecast_includes_validation_on_every_bar(
     assert seen == [130, 110, 70, 10]
     assert other_out.frames[1].startswith("Epoch: [1/3]")
     assert other_out.frames[1].endswith("[01:00<02:00]")
+
+
+def test_work_before_the_first_epoch_is_no_part_of_the_forecast(engine, out, other_out, clock):
+    evaluator, seen = Engine(lambda engine, batch: clock.advance(5)), []
+    ProgressBar(**out.every_frame).attach(engine)
+    ProgressBar(**other_out.every_frame).attach(evaluator)
+    engine.add_event_handler(Events.STARTED, lambda: evaluator.run(range(20)))
+    at(engine, 10, lambda: seen.append(out.run_left()))
+    engine.run(range(40), max_epochs=3)
+    assert seen == [110]
+    assert " run " not in other_out.getvalue()
 
 
 def test_the_forecast_knows_max_iters_and_outer_bars(engine, out, other_out):

@@ -73,12 +73,17 @@ class Loop:
                 parent.inner_surplus = (parent.inner_surplus or 0) + surplus
         self._disown()
 
+    def restart(self, now: float) -> None:
+        """Forget the time so far."""
+        self.first = self.inner_surplus = None
+        self.origin = self.anchor = Sample(now, self.n, self.waited)
+        self.recent = (self.origin,)
+
     def sample(self, now: float) -> None:
         """Note that a step has just ended."""
         latest = Sample(now, self.n, self.waited)
         if latest.n < self.recent[-1].n:  # The count was set back.
-            self.origin = self.anchor = latest
-            self.first, self.recent = None, (latest,)
+            self.restart(now)
         elif latest.n > self.recent[-1].n:
             self._add(latest)
         early = latest.n - self.origin.n < _FIRST_STEPS

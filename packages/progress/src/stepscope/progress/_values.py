@@ -1,5 +1,6 @@
 """Reading metrics: from tensors and nested containers to named numbers, text and counters."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -65,7 +66,8 @@ def record(readings: Iterable[Reading], category: str) -> None:
     if is_recording():
         for name, value in readings:
             if isinstance(value, Real):
-                counter(_label(name, category), float(value))
+                with contextlib.suppress(OverflowError):
+                    counter(_label(name, category), float(value))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 from ignite.engine import Engine, Events, State
 
-from stepscope.core.plugin import Patch
 from stepscope.progress._forecast import finish
 from stepscope.progress._loop import Loop
 
@@ -25,6 +24,29 @@ def allows(engine: Engine, event: object) -> bool:
     return event in engine._allowed_events
 
 
+def _before_fatal_exception(engine: Any, action: Callable[[], None]) -> Callable[[], None]:
+    """Call `action` when an exception or Ctrl-C ends the run. Returns a function that undoes this.
+
+    A handler of EXCEPTION_RAISED would swallow the exception, or change what the user's own
+    handlers see. `Patch` would not do either: `vars(engine)` slows every later step by a quarter.
+    """
+    original = engine._handle_exception
+
+    def handle_exception(error: BaseException) -> None:
+        if engine._dataloader_iter is None:  # Or else a handler may yet save the run.
+            action()
+        original(error)
+
+    def undo() -> None:
+        if engine._handle_exception is handle_exception:
+            del engine._handle_exception
+            if engine._handle_exception != original:
+                engine._handle_exception = original
+
+    engine._handle_exception = handle_exception
+    return undo
+
+
 class Timeline:
     """Times one engine for all the bars on it. Between runs, it does not keep the engine alive."""
 
@@ -35,7 +57,7 @@ class Timeline:
         self._followers: list[Follower] = []
         self._base: int | None = None  # The iteration at which this epoch's count was 0.
         self._asked = 0.0
-        self._patch: Patch | None = None
+        self._unwatch: Callable[[], None] | None = None
         self._handlers: dict[Events, Callable[[], None]] = {
             Events.STARTED: self._run_started,
             Events.EPOCH_STARTED: self._epoch_started,
@@ -104,21 +126,11 @@ class Timeline:
         return state.epoch - 1 + (state.max_iters - self._base) / state.epoch_length
 
     def _start(self, epochs_done: int) -> Loop:
-        self.epochs = Loop(time.perf_counter(), epochs_done, self._laps())
+        # With no total until an epoch begins, what runs before that is not taken for one.
+        self.epochs = Loop(time.perf_counter(), epochs_done, None)
         self.epochs.enter()
-        # A handler of EXCEPTION_RAISED would swallow the exception, or change what the user's own
-        # handlers see. This method hears of every exception, Ctrl-C included.
-        self._patch = Patch(self.engine, "_handle_exception", self._stopping_first)
-        self._patch.apply()
+        self._unwatch = _before_fatal_exception(self.engine, self._stop)
         return self.epochs
-
-    def _stopping_first(self, handle: Callable[[BaseException], Any]) -> Callable[..., Any]:
-        def handle_exception(error: BaseException) -> Any:
-            if self.engine._dataloader_iter is None:  # Or else a handler may yet save the run.
-                self._stop()
-            return handle(error)
-
-        return handle_exception
 
     def _run_started(self) -> None:
         self._stop()
@@ -141,6 +153,8 @@ class Timeline:
         epochs_done, now = self.state.epoch - 1, time.perf_counter()
         epochs = self.epochs or self._start(epochs_done)
         epochs.n, epochs.total = epochs_done, self._laps()
+        if epochs_done == epochs.origin.n:
+            epochs.restart(now)
         epochs.sample(now)
         self.steps = Loop(now, steps_done, self.epoch_length())
         self.steps.enter()
@@ -186,9 +200,9 @@ class Timeline:
             epochs, self.epochs = self.epochs, None
             if epochs is not None:
                 finish(epochs, time.perf_counter())
-            patch, self._patch = self._patch, None
-            if patch is not None:
-                patch.undo()
+            unwatch, self._unwatch = self._unwatch, None
+            if unwatch is not None:
+                unwatch()
 
 
 _timelines: weakref.WeakKeyDictionary[Engine, Timeline] = weakref.WeakKeyDictionary()
