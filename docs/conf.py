@@ -31,3 +31,5 @@ sphinx_gallery_conf = {
 
 html_theme = "sphinx_rtd_theme"
 html_title = project
+html_static_path = ["_static"]
+html_css_files = ["manual.css"]
