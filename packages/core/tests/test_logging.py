@@ -135,3 +135,4 @@ def test_the_console_guard_wraps_console_lines_only(capsys):
 def test_user_code_is_told_from_libraries():
     files = [__file__, logging.__file__, pytest.__file__, rank.__code__.co_filename, "<frozen os>"]
     assert [is_user_file(file) for file in files] == [True, False, False, False, False]
+    assert is_user_file("/home/me/src/stepscope/docs/examples/train.py")

@@ -2,11 +2,10 @@
 
 import functools
 import os
+import sys
 
 _LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-# An editable install keeps each member in its own src/stepscope.
-_OURS = os.path.join("", "src", "stepscope", "")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -16,6 +15,7 @@ def is_user_file(path: str) -> bool:
         return path.startswith(("<stdin>", "<ipython-input", "<python-input"))
     return not (
         path.startswith(_STANDARD_LIBRARY)
-        or _OURS in path
+        # An editable install keeps each package in a folder of its own.
+        or any(path.startswith(folder + os.sep) for folder in sys.modules["stepscope"].__path__)
         or not _LIBRARY_FOLDERS.isdisjoint(path.split(os.sep))
     )
