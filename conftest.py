@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -48,3 +50,11 @@ def has_gpu():
     import torch
 
     return torch.cuda.is_available()
+
+
+@pytest.fixture(scope="session")
+def perfetto():
+    """`perfetto.load(path).query(sql)`, in Perfetto's real engine. It needs node."""
+    module = runpy.run_path(str(Path(__file__).parent / "tools" / "perfetto_engine" / "engine.py"))
+    with module["Engine"]() as engine:
+        yield engine
