@@ -163,6 +163,7 @@ typedef struct {
     PyObject_HEAD
     int index;
     PyObject *method;
+    descrgetfunc get; /* the method's own */
 } Prebound;
 
 static PyObject *prebound_get(Prebound *self, PyObject *object, PyObject *type) {
@@ -170,8 +171,7 @@ static PyObject *prebound_get(Prebound *self, PyObject *object, PyObject *type) 
         ((Annotation *)object)->bound[self->index]) {
         return Py_NewRef(((Annotation *)object)->bound[self->index]);
     }
-    descrgetfunc get = (descrgetfunc)PyType_GetSlot(Py_TYPE(self->method), Py_tp_descr_get);
-    return get(self->method, object, type);
+    return self->get(self->method, object, type);
 }
 
 static int install_prebound(PyTypeObject *type, int index) {
@@ -181,6 +181,7 @@ static int install_prebound(PyTypeObject *type, int index) {
     }
     const char *name = methods[index].ml_name;
     descriptor->index = index;
+    descriptor->get = (descrgetfunc)PyType_GetSlot(&PyMethodDescr_Type, Py_tp_descr_get);
     descriptor->method = PyObject_GetAttrString((PyObject *)annotation_type, name);
     int status = descriptor->method ? PyObject_SetAttrString((PyObject *)annotation_type, name,
                                                              (PyObject *)descriptor)

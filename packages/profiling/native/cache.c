@@ -1,5 +1,7 @@
 #include "cache.h"
 
+#include <string.h>
+
 /* Open addressing, never over half full. A program that formats its names fills it, and then it
  * starts again from empty. */
 enum { SLOT_BITS = 13, SLOTS = 1 << SLOT_BITS, MOST = SLOTS / 2 };
@@ -9,6 +11,11 @@ static struct {
     Annotation *annotation;
 } slots[SLOTS];
 static size_t count;
+
+/* In front of that, by address: a call site passes the same constants each time, so
+ * most need no hashing. These are borrowed from `slots`. */
+enum { RECENT_BITS = 8 };
+static Annotation *recent[1 << RECENT_BITS];
 
 /* Only exact built-in types are keys, so that no Python code runs while the table is being read. */
 static inline bool hash_fields(PyObject *const *fields, uint64_t *hash) {
@@ -45,6 +52,7 @@ static inline size_t find(uint64_t hash, PyObject *const *fields) {
 }
 
 static void empty(void) {
+    memset(recent, 0, sizeof recent);
     for (size_t at = 0; at < SLOTS; at++) {
         Annotation *annotation = slots[at].annotation;
         if (annotation) {
@@ -56,7 +64,7 @@ static void empty(void) {
     }
 }
 
-static __attribute__((noinline)) Annotation *add(uint64_t hash, PyObject *const *fields) {
+static Annotation *add(uint64_t hash, PyObject *const *fields) {
     Annotation *annotation = annotation_new(fields);
     if (annotation == NULL || annotation_bind(annotation) < 0) {
         Py_XDECREF((PyObject *)annotation);
@@ -76,11 +84,24 @@ static __attribute__((noinline)) Annotation *add(uint64_t hash, PyObject *const 
     return annotation;
 }
 
-Annotation *cache_get(PyObject *const *fields) {
+static __attribute__((noinline)) Annotation *look_up(PyObject *const *fields,
+                                                     Annotation **shortcut) {
     uint64_t hash;
     if (!hash_fields(fields, &hash)) {
         return annotation_new(fields);
     }
-    Annotation *found = slots[find(hash, fields)].annotation;
+    Annotation *found = *shortcut = slots[find(hash, fields)].annotation;
     return found ? (Annotation *)Py_NewRef((PyObject *)found) : add(hash, fields);
+}
+
+HOT Annotation *cache_get(PyObject *const *fields) {
+    uintptr_t address = (uintptr_t)fields[MESSAGE] + (uintptr_t)fields[COLOR];
+    Annotation **shortcut = &recent[address * HASH_MULTIPLIER >> (64 - RECENT_BITS)];
+    Annotation *found = *shortcut;
+    if (found && found->fields[MESSAGE] == fields[MESSAGE] &&
+        found->fields[COLOR] == fields[COLOR] && found->fields[DOMAIN] == fields[DOMAIN] &&
+        found->fields[CATEGORY] == fields[CATEGORY]) {
+        return (Annotation *)Py_NewRef((PyObject *)found);
+    }
+    return look_up(fields, shortcut);
 }

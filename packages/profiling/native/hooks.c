@@ -3,7 +3,7 @@
 Hooks hooks;
 const StepscopeRecorder *recorder;
 
-static PyObject *modules, *asyncio_name, *running_loop_name;
+static PyObject *modules, *asyncio_name;
 
 static int take(PyObject *keywords, const char *name, PyObject **slot) {
     PyObject *value = keywords ? PyDict_GetItemString(keywords, name) : NULL;
@@ -26,8 +26,7 @@ PyObject *hooks_connect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args),
     PyUnicode_InternInPlace(&hooks.profiler_module);
     PyUnicode_InternInPlace(&hooks.profiler_flag);
     if (modules == NULL) {
-        if (!(asyncio_name = PyUnicode_InternFromString("_asyncio")) ||
-            !(running_loop_name = PyUnicode_InternFromString("_get_running_loop"))) {
+        if (!(asyncio_name = PyUnicode_InternFromString("_asyncio"))) {
             return NULL;
         }
         modules = Py_NewRef(PyImport_GetModuleDict());
@@ -41,35 +40,56 @@ PyObject *hooks_connect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args),
     Py_RETURN_NONE;
 }
 
-/* A borrowed global of a module, or NULL until the user has imported that. `*globals` remembers.
- * Looking each time is a few nanoseconds, and spares the user a hook on their imports. */
-static inline PyObject *peek(PyObject **globals, PyObject *module_name, PyObject *name) {
-    if (*globals == NULL) {
-        PyObject *module = PyDict_GetItemWithError(modules, module_name);
-        if (module == NULL || !PyModule_Check(module)) {
-            return NULL;
+/* A module that we watch for and never import. Looking for it spares the user an import hook. */
+typedef struct {
+    PyObject *globals;    /* NULL until it is imported */
+    Py_ssize_t looked_at; /* how many modules there were at the last look */
+} Awaited;
+
+static inline bool has_arrived(Awaited *awaited, PyObject *name) {
+    if (awaited->globals == NULL && awaited->looked_at != PyDict_Size(modules)) {
+        awaited->looked_at = PyDict_Size(modules);
+        PyObject *module = PyDict_GetItemWithError(modules, name);
+        if (module && PyModule_Check(module)) {
+            awaited->globals = Py_NewRef(PyModule_GetDict(module));
         }
-        *globals = Py_NewRef(PyModule_GetDict(module));
     }
-    return PyDict_GetItemWithError(*globals, name);
+    return awaited->globals != NULL;
 }
 
-bool is_profiling(void) {
-    static PyObject *globals;
-    return peek(&globals, hooks.profiler_module, hooks.profiler_flag) == Py_True &&
+HOT bool is_profiling(void) {
+    static Awaited profiler;
+    return has_arrived(&profiler, hooks.profiler_module) &&
+           PyDict_GetItemWithError(profiler.globals, hooks.profiler_flag) == Py_True &&
            hooks.enabled == Py_True;
 }
 
-PyObject *current_task(void) {
-    static PyObject *globals, *get_running_loop;
-    if (get_running_loop == NULL &&
-        !(get_running_loop = Py_XNewRef(peek(&globals, asyncio_name, running_loop_name)))) {
-        return Py_NewRef(Py_None);
+/* Asks asyncio's C module, at a tenth of the cost of asking _tasks.py. -1 on an exception. */
+static inline int may_be_in_task(void) {
+    static Awaited asyncio;
+    static PyObject *get_running_loop, *running_tasks;
+    if (get_running_loop == NULL) {
+        if (!has_arrived(&asyncio, asyncio_name)) {
+            return 0;
+        }
+        get_running_loop = Py_XNewRef(PyDict_GetItemString(asyncio.globals, "_get_running_loop"));
+        if (get_running_loop == NULL) {
+            return 1;
+        }
+        /* Up to Python 3.13, a dict has the running task of each loop in the process. */
+        PyObject *tasks = PyDict_GetItemString(asyncio.globals, "_current_tasks");
+        running_tasks = tasks && PyDict_Check(tasks) ? Py_NewRef(tasks) : NULL;
+    }
+    if (running_tasks && PyDict_Size(running_tasks) == 0) {
+        return 0;
     }
     PyObject *loop = PyObject_CallNoArgs(get_running_loop);
-    if (loop == NULL || loop == Py_None) {
-        return loop;
-    }
-    Py_DECREF(loop);
-    return PyObject_CallNoArgs(hooks.current_task);
+    int is_running = loop ? loop != Py_None : -1;
+    Py_XDECREF(loop);
+    return is_running;
+}
+
+HOT PyObject *current_task(void) {
+    int maybe = may_be_in_task();
+    return maybe < 0 ? NULL : maybe ? PyObject_CallNoArgs(hooks.current_task) : Py_NewRef(Py_None);
 }

@@ -16,6 +16,7 @@
     DO(tool_attached)                                                                              \
     DO(profiler_module)                                                                            \
     DO(profiler_flag)                                                                              \
+    DO(classmethod)                                                                                \
     DO(annotate)                                                                                   \
     DO(decorate)                                                                                   \
     DO(make_style)                                                                                 \
@@ -41,6 +42,9 @@ extern const StepscopeRecorder *recorder;
 PyObject *hooks_connect(PyObject *module, PyObject *args, PyObject *keywords);
 
 #define HASH_MULTIPLIER 0x9E3779B97F4A7C15u /* spreads a number over the high bits */
+
+/* On the path of every range, where a call costs as much as the work. */
+#define HOT inline __attribute__((always_inline))
 
 #define CALL(function, ...) PyObject_CallFunctionObjArgs(function, __VA_ARGS__, NULL)
 

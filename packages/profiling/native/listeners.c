@@ -24,7 +24,7 @@ static inline int write_event(StepscopeKind kind, Annotation *annotation, uint64
     return 0;
 }
 
-int record_begin(Annotation *annotation, PyObject *payload, uint64_t task) {
+HOT int record_begin(Annotation *annotation, PyObject *payload, uint64_t task) {
     StepscopeValue value;
     if (is_simple(payload, &value)) {
         return write_event(STEPSCOPE_BEGIN, annotation, task, payload == Py_None ? NULL : &value);
@@ -44,7 +44,7 @@ static int learn_push_and_pop(Annotation *annotation) {
     return status;
 }
 
-int open_mirrors(Annotation *annotation, PyObject *payload, bool overlaps, PyObject **closer) {
+HOT int open_mirrors(Annotation *annotation, PyObject *payload, bool overlaps, PyObject **closer) {
     if (is_profiling() || (has_tool() && (overlaps || payload != Py_None))) {
         *closer =
             CALL(hooks.open_mirrors, annotation->style, payload, overlaps ? Py_True : Py_False);

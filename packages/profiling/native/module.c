@@ -29,8 +29,8 @@ static int field_named(const Signature *signature, PyObject *name) {
 }
 
 /* Puts borrowed arguments over the defaults in `fields`. */
-static inline int bind(const Signature *signature, PyObject *const *args, size_t flagged_count,
-                       PyObject *keywords, PyObject **fields) {
+static HOT int bind(const Signature *signature, PyObject *const *args, size_t flagged_count,
+                    PyObject *keywords, PyObject **fields) {
     Py_ssize_t positional = positional_count(flagged_count);
     if (positional > signature->count) {
         PyErr_Format(PyExc_TypeError,
@@ -68,6 +68,12 @@ static inline PyObject *annotation_of(PyObject *const *fields) {
     return (PyObject *)own;
 }
 
+static inline bool is_decoratable(PyObject *message) {
+    return !PyUnicode_CheckExact(message) &&
+           (PyCallable_Check(message) ||
+            PyType_IsSubtype(Py_TYPE(message), (PyTypeObject *)hooks.classmethod));
+}
+
 static PyObject *decorate_bare(PyObject **fields) {
     PyObject *function = fields[MESSAGE];
     fields[MESSAGE] = Py_None;
@@ -87,10 +93,7 @@ FUNCTION(annotate) {
     if (bind(&signature, args, count, keywords, fields) < 0) {
         return NULL;
     }
-    if (!PyUnicode_CheckExact(fields[MESSAGE]) && PyCallable_Check(fields[MESSAGE])) {
-        return decorate_bare(fields);
-    }
-    return annotation_of(fields);
+    return is_decoratable(fields[MESSAGE]) ? decorate_bare(fields) : annotation_of(fields);
 }
 
 static inline PyObject *none_unless_failed(int status) {

@@ -56,7 +56,7 @@ static inline int announce(Open *open, PyObject *payload, PyObject *task) {
     return open->recorded ? record_begin(open->annotation, payload, open->owner.task) : 0;
 }
 
-int open_range(Annotation *annotation, PyObject *payload, Opening opening) {
+HOT int open_range(Annotation *annotation, PyObject *payload, Opening opening) {
     PyObject *task = current_task();
     if (task == NULL) {
         return -1;
@@ -150,7 +150,7 @@ static Open **find_newest(uint64_t thread, Opening opening, PyObject *key, uint6
     return newest;
 }
 
-int close_entered(Annotation *annotation) {
+HOT int close_entered(Annotation *annotation) {
     PyObject *key = (PyObject *)annotation;
     uint64_t thread = this_thread();
     /* Where only one block is running, asyncio need not be asked whose this is. */

@@ -94,7 +94,7 @@ def annotate(
     others', and `category`, a string or an integer, groups them within it. Put what changes from
     call to call in `payload`, not in the message: ranges are summed by name.
     """
-    if callable(message):
+    if callable(message) or isinstance(message, classmethod):
         return annotate(None, color, domain, category, payload)(message)
     style = style_of(message, color, domain, category)
     if payload is None:
@@ -170,6 +170,7 @@ if native:
         tool_attached=TOOL_ATTACHED,
         profiler_module=_torch.PROFILER_MODULE,
         profiler_flag=_torch.PROFILER_FLAG,
+        classmethod=classmethod,
         annotate=annotate,
         decorate=_decorate,
         make_style=Style,

@@ -1,6 +1,6 @@
 """nvtx's `Domain` interface."""
 
-import types
+import dataclasses
 from typing import Any
 
 from stepscope.profiling._annotations import mark, pop_range, push_range
@@ -11,7 +11,8 @@ from stepscope.profiling._torch import do_nothing, traced_as
 _FIELDS = ("message", "color", "category", "payload")
 
 
-class EventAttributes(types.SimpleNamespace):
+@dataclasses.dataclass
+class EventAttributes:
     """An event's arguments, kept for reuse. They can be changed between events."""
 
     message: Text
@@ -42,7 +43,7 @@ class Domain:
     ) -> EventAttributes:
         """Arguments to pass to any number of events."""
         _check(message, color, category)
-        return EventAttributes(message=message, color=color, category=category, payload=payload)
+        return EventAttributes(message, color, category, payload)
 
     def set_event_attributes(self, attributes: EventAttributes, **fields: Any) -> None:
         """Change the `message`, `color`, `category` or `payload` of `attributes`."""

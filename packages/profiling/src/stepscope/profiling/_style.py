@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from typing import Any
 
 from stepscope.core.plugin import Label
@@ -12,6 +13,7 @@ Color = str | int | tuple[float, ...] | None
 Category = str | int | None
 
 CACHED = 4096  # Enough for any program's fixed names, and a bound on those that it formats.
+_UNPORTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
 
 class Style:
@@ -22,10 +24,13 @@ class Style:
         self.color = None if color is None else to_argb(color)
         self.domain = to_text("domain", domain)
         self.category = _to_category(category)
+        self._label: Label | None = None
 
-    @functools.cached_property
+    @property
     def label(self) -> Label:
-        return Label(self.name, self.domain, self.category, self._recorded_color())
+        if self._label is None:  # `cached_property` takes a lock, which a fork could leave held.
+            self._label = Label(self.name, self.domain, self.category, self._recorded_color())
+        return self._label
 
     def encode(self) -> tuple[bytes, bytes, bytes, int, int]:
         """The arguments of the native recorder's `label_new`."""
@@ -61,8 +66,8 @@ def to_text(argument: str, value: object) -> str:
 
 
 def portable(text: str) -> str:
-    """`text`, with the lone surrogates and NULs that other programs refuse spelt as escapes."""
-    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+    """`text`, with the surrogates and controls that other programs refuse spelt as `<U+D800>`."""
+    return _UNPORTABLE.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
 def _utf8(text: str) -> bytes:

@@ -16,6 +16,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 PROFILER_MODULE = "torch.autograd.profiler"
 PROFILER_FLAG = "_is_profiler_enabled"
 
+# torch writes names into its JSON traces without escaping them.
+_JSON_SAFE = str.maketrans('"\\\n\r\t', "'/   ")
+
 _handles: dict[object, object] = {}
 _stop_hook: Patch | None = None
 
@@ -49,8 +52,8 @@ def start(style: Style) -> Callable[[], None] | None:
         return None
     _end_ranges_with_the_profiler()
     # What `record_function` does, less the operator call that dispatch modes would see.
-    key = object()
-    _handles[key] = autograd._record_function_with_args_enter(portable(style.name))
+    key, name = object(), portable(style.name).translate(_JSON_SAFE)
+    _handles[key] = autograd._record_function_with_args_enter(name)
     return functools.partial(_end, key)
 
 

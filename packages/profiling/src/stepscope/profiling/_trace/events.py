@@ -40,6 +40,7 @@ class ProcessTrace:
         # This loop is the cost of an export, so the common range is written in line.
         (first, last), origin = self._window, self._origin
         last_lane = last_label = None
+        cut = []
         for event in self._process.events():
             if type(event) is not Range:
                 if line := self._other(event):
@@ -55,11 +56,14 @@ class ProcessTrace:
                 last_label, names, category = label, naming(label[0], label[1]), label[2]
             if detached or not admit(start, EVERYTHING.end - 1 if end is None else end):
                 yield self._overlap(track, names, start, end, category=category, payload=value)
-            elif end is None or start < first or end > last or value is not None or category:
+            elif start < first:
+                cut.append(self._slice(track, names, start, end, category=category, payload=value))
+            elif end is None or end > last or value is not None or category:
                 yield self._slice(track, names, start, end, category=category, payload=value)
             else:
                 at, took = start - origin, end - start
                 yield f'{{"ph":"X",{names},{place},"ts":{at}e-3,"dur":{took}e-3}}'
+        yield from reversed(cut)  # Of slices cut to the same times, Perfetto puts the first on top.
 
     def _other(self, event: object) -> str | None:
         first, last = self._window

@@ -16,9 +16,10 @@ def to_json(value: Any) -> str:
 
 def _acceptable(value: Any) -> Any:
     if isinstance(value, str):
-        return portable(value)
+        # Perfetto 52 takes a string that ends in a backslash for one that does not end.
+        return portable(value) + " " * value.endswith("\\")
     if isinstance(value, dict):
-        return {portable(key): _acceptable(item) for key, item in value.items()}
+        return {_acceptable(key): _acceptable(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_acceptable(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
