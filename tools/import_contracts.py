@@ -17,7 +17,7 @@ class BoundaryContract(Contract):
     def forbids(self, importer: str, imported: str) -> bool:
         raise NotImplementedError
 
-    def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+    def check(self, graph: ImportGraph, verbose: bool, **kwargs: object) -> ContractCheck:
         offences = [
             f"{importer} -> {imported} (l.{details['line_number']})"
             for importer in sorted(graph.modules)

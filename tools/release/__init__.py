@@ -1,0 +1,1 @@
+"""Releases the packages that have changed, each at its own next version. It never uploads."""
