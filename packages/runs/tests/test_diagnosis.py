@@ -45,6 +45,16 @@ def test_one_straggler_among_many_is_named_with_its_line(shell, generate):
     assert finding["lost_s"] == pytest.approx(199 * 0.02, rel=0.1)
 
 
+@pytest.mark.parametrize(("scale", "expected"), [(1, []), (10, [("input-bound", None)])])
+def test_a_modest_share_of_waiting_counts_only_if_the_waits_are_long(
+    shell, generate, scale, expected
+):
+    phases = healthy()
+    phases[..., DATA] *= 6
+    generate(phases * scale)
+    assert found(shell) == expected
+
+
 def test_hosts_clocks_need_not_agree(shell, generate):
     phases = delayed(healthy(2), 1, slice(None), DATA, 0.04)
     generate(phases[:1], "a", world_size=2, clock_ns=10**15)

@@ -20,7 +20,9 @@ def find(steps: Aligned) -> Iterator[Finding]:
     lost = float(waits.sum())
     share = lost / max(float(np.mean([each.phases.sum() for each in steps.steps])), 1e-9)
     wait = lost / len(steps)
-    if share < thresholds.INPUT_SHARE or wait < thresholds.INPUT_LEAST_WAIT_S:
+    is_long = wait >= thresholds.INPUT_LONG_WAIT_S
+    least_share = thresholds.INPUT_LONG_WAIT_SHARE if is_long else thresholds.INPUT_SHARE
+    if share < least_share or wait < thresholds.INPUT_LEAST_WAIT_S:
         return
 
     loader = steps.ranks[0].latest("loader")
