@@ -65,7 +65,8 @@ def test_ranges_keep_their_times_to_the_nanosecond(load, out, tmp_path, name):
 def test_steps_phases_counters_marks_and_logs_have_their_places(load, out):
     with record(out):
         train(2)
-        nvtx.mark("saved", domain="lib", category="io", payload={"shard": 3})
+        with nvtx.annotate("saved", domain="lib", category="io", payload={"shard": 3}):
+            nvtx.mark("saved", domain="lib", category="io", payload={"shard": 3})
         nvtx.counter("loss", math.nan)
         logging.getLogger("data").warning("shard is empty\nsecond line")
     trace = load()
@@ -77,10 +78,13 @@ def test_steps_phases_counters_marks_and_logs_have_their_places(load, out):
         ("Log", "WARNING: shard is empty"),
     }
     assert trace.query("select value from counter order by ts") == [(1,), (2,)]
-    assert trace.query("""
+    assert (
+        trace.query("""
         select category, extract_arg(arg_set_id, 'args.category') as c,
         extract_arg(arg_set_id, 'args.payload.shard') as p from slice where name = 'saved'
-    """) == [("lib", "io", 3)]
+    """)
+        == [("lib", "io", 3)] * 2
+    )
 
 
 def use_everywhere(text):

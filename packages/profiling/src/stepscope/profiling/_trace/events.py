@@ -3,6 +3,7 @@
 Times there are microseconds. Writing nanoseconds as `1234e-3` is exact, and the quickest to format.
 """
 
+import functools
 import itertools
 import logging
 import math
@@ -14,6 +15,14 @@ from stepscope.profiling._trace.tracks import Track, Tracks
 from stepscope.profiling._trace.window import EVERYTHING, Window
 
 _LONGEST_LOG_TITLE = 120
+
+
+@functools.lru_cache(4096)
+def _spell(name: str, domain: str, category: str | int | None) -> tuple[str, str, str]:
+    """A range's names, its `args` if it has no payload, and their start if it has one."""
+    bare = arguments(category=category)
+    opening = f"{bare.removesuffix('}')}," if bare else ',"args":{'
+    return naming(name, domain), bare, f'{opening}"payload":'
 
 
 class ProcessTrace:
@@ -53,16 +62,18 @@ class ProcessTrace:
                 last_lane, track = lane, self._tracks.of_lane(lane)
                 admit, place = track.nesting.admit, track.place
             if label is not last_label:
-                last_label, names, category = label, naming(label[0], label[1]), label[2]
+                last_label, category = label, label[2]
+                names, bare_args, before_payload = _spell(label[0], label[1], category)
             if detached or not admit(start, EVERYTHING.end - 1 if end is None else end):
                 yield self._overlap(track, names, start, end, category=category, payload=value)
             elif start < first:
                 cut.append(self._slice(track, names, start, end, category=category, payload=value))
-            elif end is None or end > last or value is not None or category:
+            elif end is None or end > last:
                 yield self._slice(track, names, start, end, category=category, payload=value)
             else:
                 at, took = start - origin, end - start
-                yield f'{{"ph":"X",{names},{place},"ts":{at}e-3,"dur":{took}e-3}}'
+                args = bare_args if value is None else f"{before_payload}{to_json(value)}}}"
+                yield f'{{"ph":"X",{names},{place},"ts":{at}e-3,"dur":{took}e-3{args}}}'
         yield from reversed(cut)  # Of slices cut to the same times, Perfetto puts the first on top.
 
     def _other(self, event: object) -> str | None:

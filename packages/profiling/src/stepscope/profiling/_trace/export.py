@@ -23,7 +23,7 @@ def write_trace(
     """Write a trace that https://ui.perfetto.dev opens. A name that ends in `.gz` is gzipped.
 
     `recording` is what `read` returned, or a directory. `steps=(first, last)` keeps only those
-    steps, both included, so that a long run still opens. Memory use does not grow with the run.
+    steps, both included, so that a long run still opens. Memory does not grow with the events.
 
     Raises `StepscopeError` if the recording has none of those steps, or if `path` cannot be
     written. Whatever was at `path` is then left as it was.

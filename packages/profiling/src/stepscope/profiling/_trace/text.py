@@ -11,7 +11,9 @@ _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def to_json(value: Any) -> str:
-    return str(value) if type(value) is int else _dump(_acceptable(value))
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return repr(value)  # The same text, several times as fast.
+    return _dump(_acceptable(value))
 
 
 def _acceptable(value: Any) -> Any:
