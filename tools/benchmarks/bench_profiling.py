@@ -1,9 +1,9 @@
 """Annotations and traces.
 
-Each figure is the best of 15 rounds of 100,000, less the empty loop, taking turns with nvtx in one
-process. The tool is an NVTX injection library that does nothing. A decorated call includes the
-function's own call. Exports write nested ranges to the local disk, in a process of their own, whose
-peak memory is given.
+Annotations are the best of 15 rounds of 100,000, less the empty loop, taking turns with nvtx in one
+process that has not imported torch. The tool is an NVTX injection library that does nothing. A
+decorated call includes the function's own call. Each export or summary is one run over nested
+ranges on the local disk, in a process of its own, whose peak memory is given.
 """
 
 import importlib.metadata

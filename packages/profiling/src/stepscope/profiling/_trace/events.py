@@ -18,8 +18,9 @@ _LONGEST_LOG_TITLE = 120
 
 
 @functools.lru_cache(4096)
-def _spell(name: str, domain: str, category: str | int | None) -> tuple[str, str, str]:
+def _spell(label: tuple[str, str, object, object]) -> tuple[str, str, str]:
     """A range's names, its `args` if it has no payload, and their start if it has one."""
+    name, domain, category, _ = label
     bare = arguments(category=category)
     opening = f"{bare.removesuffix('}')}," if bare else ',"args":{'
     return naming(name, domain), bare, f'{opening}"payload":'
@@ -63,7 +64,7 @@ class ProcessTrace:
                 admit, place = track.nesting.admit, track.place
             if label is not last_label:
                 last_label, category = label, label[2]
-                names, bare_args, before_payload = _spell(label[0], label[1], category)
+                names, bare_args, before_payload = _spell(label)
             if detached or not admit(start, EVERYTHING.end - 1 if end is None else end):
                 yield self._overlap(track, names, start, end, category=category, payload=value)
             elif start < first:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stepscope.core import Process, Recording, StepscopeError
 from stepscope.profiling._recordings import Source, open_recording
@@ -32,7 +32,7 @@ def write_trace(
     shown = windows(opened, steps)
     try:
         with contextlib.closing(Spill()) as spill:
-            write_whole(path, _document(opened, _lines(opened, shown, spill)))
+            write_whole(path, _document(opened, _sections(opened, shown, spill)))
     except OSError as error:
         raise StepscopeError(f"cannot write a trace to {path}: {error.strerror}") from error
 
@@ -46,7 +46,8 @@ def _origin(recording: Recording) -> int:
     return min(itertools.chain(starts, steps), default=0)
 
 
-def _document(recording: Recording, lines: Iterator[str]) -> Iterator[str]:
+def _document(recording: Recording, sections: Iterator[Iterable[str]]) -> Iterator[str]:
+    lines = itertools.chain.from_iterable(sections)
     yield '{"traceEvents":['
     separator = "\n"
     while batch := list(itertools.islice(lines, _LINES_PER_WRITE)):
@@ -55,15 +56,17 @@ def _document(recording: Recording, lines: Iterator[str]) -> Iterator[str]:
     yield f'\n],"baseTimeNanoseconds":{_origin(recording)}}}\n'
 
 
-def _lines(recording: Recording, shown: dict[Process, Window], spill: Spill) -> Iterator[str]:
+def _sections(
+    recording: Recording, shown: dict[Process, Window], spill: Spill
+) -> Iterator[Iterable[str]]:
     numbers, origin = Numbers(), _origin(recording)
     has_hosts = len({process.host for process in shown}) > 1
     has_attempts = len({process.attempt for process in recording.processes}) > 1
     for process in sorted(shown, key=lambda each: (each.attempt, each.rank, each.is_worker)):
         tracks = Tracks(process, numbers, spill)
-        yield from ProcessTrace(process, tracks, shown[process], origin).lines()
+        yield ProcessTrace(process, tracks, shown[process], origin).lines()
         title = process.name + (f" on {process.host}" if has_hosts else "")
-        yield from tracks.metadata(title + (f", attempt {process.attempt}" if has_attempts else ""))
+        yield tracks.metadata(title + (f", attempt {process.attempt}" if has_attempts else ""))
     start = max(min((window.start for window in shown.values()), default=origin), origin) - origin
     for loss in (*recording.dropped, *recording.warnings):
-        yield f'{{"ph":"i","s":"g",{naming(loss, "stepscope")},"ts":{start}e-3}}'
+        yield [f'{{"ph":"i","s":"g",{naming(loss, "stepscope")},"ts":{start}e-3}}']

@@ -6,6 +6,7 @@ import tempfile
 from typing import IO
 
 _BLOCK = 1 << 15  # numbers, so half as many stretches
+_DAWN = -(1 << 63)
 
 
 class Spill:
@@ -39,20 +40,22 @@ class Nesting:
     __slots__ = ("_edges", "_spill", "_spilled")
 
     def __init__(self, spill: Spill) -> None:
-        self._edges: list[int] = []  # start, end, start, end...
+        self._edges = [_DAWN, _DAWN]  # start, end, start, end... The first pair is never removed.
         self._spill, self._spilled = spill, list[int]()
 
     def admit(self, start: int, end: int) -> bool:
         """False if it began inside one that has ended, as ranges in two domains may."""
         edges = self._edges
-        while edges and edges[-2] >= start:
-            del edges[-2:]
-            if not edges and self._spilled:
+        while edges[-2] >= start:
+            edges.pop()
+            edges.pop()
+            if not edges:
                 edges += self._spill.load(self._spilled.pop())
-        if edges and edges[-1] > start:
+        if edges[-1] > start:
             edges[-1] = end  # It now stands for the slices just deleted, too.
             return False
-        edges += start, end
+        edges.append(start)
+        edges.append(end)
         if len(edges) > 2 * _BLOCK:
             self._spilled.append(self._spill.store(edges[:_BLOCK]))
             del edges[:_BLOCK]
