@@ -305,7 +305,8 @@ def test_the_toolkit_through_uv(source, tmp_path, wheelhouse, repository, clone)
 
 
 def test_the_toolkit_from_wheels(fresh, wheels):
-    fresh.pip("install", *wheels.values())
+    links = [f"--find-links={wheel.parent}" for wheel in wheels.values()]
+    fresh.pip("install", *links, wheels["toolkit"])
     fresh.pip("check")
     assert_whole_and_native(fresh)
 

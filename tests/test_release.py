@@ -81,11 +81,10 @@ class Repository:
         return [release.tag for release in make_plan(read_members(self.root))]
 
     def release(self, *arguments):
-        variables = {k: v for k, v in os.environ.items() if k != "STEPSCOPE_WORKSPACE"}
         return subprocess.run(
             [sys.executable, "-B", "-m", "tools.release", *arguments],
             cwd=self.root,
-            env=variables | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": str(ROOT), "STEPSCOPE_WORKSPACE": "1"},
             capture_output=True,
             text=True,
             check=False,

@@ -115,6 +115,7 @@ def test_no_documented_command_can_fetch_a_strangers_package():
     for name in subprocess.check_output(search, cwd=ROOT, text=True).strip("\0").split("\0"):
         text = (ROOT / name).read_text(encoding="utf-8").replace("\\\n", " ")
         found = re.findall(r"pip install (.*?)(?:`|&&| #|$)", text, flags=re.MULTILINE)
+        found += re.findall(r"\| `(\S*\./packages/.*?)`", text)  # A table of what to install.
         commands += [(name, command) for command in found]
     assert commands
     assert [(name, command) for name, command in commands if from_an_index(command)] == []

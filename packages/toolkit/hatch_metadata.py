@@ -69,5 +69,6 @@ class MembersHook(MetadataHookInterface):
                 if outside := [need for need in needs if not SIBLING.match(need)]:
                     extras.setdefault(extra, []).extend(outside)
         # In its own environments, hatch installs the packages itself, and as editable.
-        metadata["dependencies"] = [] if "STEPSCOPE_WORKSPACE" in os.environ else required
+        in_workspace = os.environ.get("STEPSCOPE_WORKSPACE") == "1"
+        metadata["dependencies"] = [] if in_workspace else required
         metadata["optional-dependencies"] = extras

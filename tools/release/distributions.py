@@ -12,10 +12,12 @@ from packaging.utils import parse_wheel_filename
 from tools.release.commands import ReleaseError, run
 from tools.release.members import project_of
 
-# auditwheel and build look on PATH for patchelf and uv, which are installed beside them.
 VARIABLES = {
+    # auditwheel and build look on PATH for patchelf and uv, which are installed beside them.
     "PATH": sysconfig.get_path("scripts") + pathsep + environ["PATH"],
     "STEPSCOPE_REQUIRE_NATIVE": "1",
+    # Inherited from a hatch shell, this would strip the umbrella of its requirements.
+    "STEPSCOPE_WORKSPACE": "0",
 }
 
 
