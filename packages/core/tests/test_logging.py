@@ -105,6 +105,7 @@ def test_what_a_loggers_filter_rejects_is_not_recorded(out):
     logger.addFilter(lambda line: "secret" not in line.msg)
     with record(out):
         logger.error("a secret")
+        logger.error("")
         logger.error("%d", "a bad format")
         logger.error("failed", exc_info=ValueError("why"))
     assert [line.message for line in read(out).processes[0].events()] == ["failed\nValueError: why"]

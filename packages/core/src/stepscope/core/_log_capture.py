@@ -19,6 +19,8 @@ def _capture(record: logging.LogRecord) -> None:
     message = record.getMessage()
     if record.exc_info:
         message += "\n" + (record.exc_text or _plain.formatException(record.exc_info))
+    if not message:  # Such as torch's structured traces, which carry their data elsewhere.
+        return
     if len(message) > _LONGEST_MESSAGE:
         half = _LONGEST_MESSAGE // 2
         message = f"{message[:half]}\n[...]\n{message[-half:]}"
