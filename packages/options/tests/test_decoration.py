@@ -134,3 +134,26 @@ def test_an_asynchronous_generator_is_covered_until_the_loop_closes_it():
 
     asyncio.run(main())
     assert (seen, errors) == (["sent", None, 2, 2], [])
+
+
+def test_static_and_class_methods_stay_what_they_are():
+    class Model:
+        @OptionsScope(serial_factor=2)
+        @staticmethod
+        def static():
+            return REGISTRY.get("serial_factor")
+
+        @OptionsScope(serial_factor=3)
+        @classmethod
+        def of_class(cls):
+            return cls, REGISTRY.get("serial_factor")
+
+    assert (Model().static(), Model().of_class()) == (2, (Model, 3))
+
+
+def test_an_object_whose_call_is_a_coroutine_is_covered():
+    class Handler:
+        async def __call__(self):
+            return REGISTRY.get("serial_factor")
+
+    assert asyncio.run(OptionsScope(serial_factor=2)(Handler())()) == 2

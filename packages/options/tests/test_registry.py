@@ -2,6 +2,7 @@ import enum
 import inspect
 import logging
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -209,3 +210,8 @@ assert_type(bind(double)(1), int)
         ["--strict", "--follow-imports=silent", "--no-site-packages", "-c", sample]
     )
     assert status == 0, report
+
+
+def test_a_handle_pickles_whatever_its_validator():
+    handle = REGISTRY.register("depth", 1, validator=lambda depth: depth > 0)
+    assert pickle.loads(pickle.dumps(handle)) is handle

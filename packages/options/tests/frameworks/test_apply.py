@@ -120,3 +120,8 @@ def test_an_encoder_layer_obeys_where_it_would_take_its_fast_path():
             assert applied.layers == ("linear1", "linear2")
             assert 1e-6 < (layer(x) - expected).abs().max() < 1e-2
         assert torch.equal(layer(x), expected)
+
+
+def test_a_scope_without_a_pattern_is_refused():
+    with pytest.raises(TypeError, match="takes a dict such as"):
+        apply(nn.Linear(2, 2), OptionsScope(amp=0.5))

@@ -1,4 +1,6 @@
 import logging
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -44,7 +46,7 @@ def test_equal_values_are_not_compiled_again():
     shared = OptionsScope(amp=0.5)
 
     def function(x):
-        with shared.copy():
+        with shared:
             return x * REGISTRY.get("serial_factor")
 
     function = compiled(function, lambda graph, _: graphs.append(graph) or graph)
@@ -157,3 +159,46 @@ def test_a_compiled_model_notices_apply_and_undo():
     with apply(model, {"0": OptionsScope(partialtype="half")}):
         assert not torch.equal(fast(x), exact)
     assert torch.equal(fast(x), exact)
+
+
+def test_a_scope_made_outside_is_entered_and_never_stale():
+    class Model(nn.Module):
+        def forward(self, x):
+            with self.scope as entered, entered:
+                x = x * REGISTRY.get("serial_factor")
+            return x + (REGISTRY.get("serial_factor") or 0)
+
+    model, seen = Model(), []
+    fast = compiled(model)
+    for factor in (2, 3, 5, 2):
+        model.scope = OptionsScope(serial_factor=factor)
+        seen.append(fast(ONE).item())
+    assert seen == [2, 3, 5, 2]
+
+
+def test_a_graph_break_inside_a_scope_made_outside_leaks_nothing():
+    scope = OptionsScope(serial_factor=3)
+    eager = torch.compiler.disable(lambda: REGISTRY.get("serial_factor"))
+
+    @torch.compile(backend="eager")
+    def function(x):
+        with scope:
+            return (x + 1) * eager() * REGISTRY.get("serial_factor")
+
+    assert [function(ONE).item(), function(ONE).item()] == [18, 18]
+    assert REGISTRY.get("serial_factor") is None
+
+
+def test_a_scope_made_before_torch_is_imported_is_entered():
+    code = """if True:
+        from stepscope.options import REGISTRY, OptionsScope
+        scope = OptionsScope(serial_factor=3)
+        import torch
+
+        def function(x):
+            with scope:
+                return x * REGISTRY.get("serial_factor")
+
+        print(torch.compile(function, fullgraph=True, backend="eager")(torch.ones(1)).item())
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3.0\n"

@@ -111,12 +111,13 @@ def cover(scope: Callable[[], Scope], function: F) -> F:
                     step = inner.athrow(error)
 
     wrapper: Callable[..., Any] = plain
-    if inspect.isgeneratorfunction(function):
-        wrapper = generator
-    elif inspect.iscoroutinefunction(function):
-        wrapper = coroutine
-    elif inspect.isasyncgenfunction(function):
-        wrapper = async_generator
+    for body in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(body):
+            wrapper = generator
+        elif inspect.iscoroutinefunction(body):
+            wrapper = coroutine
+        elif inspect.isasyncgenfunction(body):
+            wrapper = async_generator
     # A callable object's attributes, such as a model's parameters, are not the wrapper's to copy.
     copied = ("__dict__",) if inspect.isfunction(function) else ()
     return cast(F, functools.update_wrapper(wrapper, function, updated=copied))

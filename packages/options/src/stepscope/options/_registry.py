@@ -46,6 +46,9 @@ class Option(Generic[T]):
         except (ValueError, TypeError) as error:
             raise OptionError(f"{source or self.name} cannot be {value!r}: {error}") from None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return find, (self.name,)  # A model that keeps a handle must pickle, and validators do not.
+
     def __repr__(self) -> str:
         return f"<Option {self.name} = {self.get()!r}>"
 

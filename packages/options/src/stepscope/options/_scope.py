@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from logging import DEBUG, Logger
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from stepscope.core.plugin import Label, is_recording, start, stop
 from stepscope.options._decoration import cover
+from stepscope.options._dynamo import let_compiled_code_enter
 from stepscope.options._layers import Layer, caller, place, process_values
 from stepscope.options._registry import find
 from stepscope.options._stack import get_top, pop, set_top
@@ -84,27 +85,27 @@ class OptionsScope(Layer):
         # Not a nesting range: the scopes of tasks and generators overlap on one thread.
         return logger, start(_RANGE, self._values) if is_recording() else None
 
-    def copy(self) -> "OptionsScope":
-        """An equal scope. torch.compile cannot enter one made outside it, but can enter a copy."""
-        twin = OptionsScope()
-        twin._values = self._values
-        if not is_tracing():
-            twin._where = self._where
-        return twin
-
     def __call__(self, function: F) -> F:
         """Decorate a function, coroutine function, generator or asynchronous generator."""
+        if isinstance(function, staticmethod | classmethod):
+            return cast(F, type(function)(self(function.__func__)))
         if isinstance(function, type) or not callable(function):
             raise TypeError(f"OptionsScope decorates functions and methods, not {function!r}")
         return cover(self._enterable, function)
 
     def _enterable(self) -> "OptionsScope":
-        return self.copy() if is_tracing() else self
+        if not is_tracing():
+            return self
+        twin = OptionsScope()  # Any version of torch.compile can enter what it saw being made.
+        twin._values = self._values
+        return twin
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value!r}" for name, value in self._values.items())
         return f"OptionsScope({values})"
 
+
+let_compiled_code_enter(OptionsScope)
 
 _AMP = find("amp")._clean
 _PARTIALTYPE = find("partialtype")._clean

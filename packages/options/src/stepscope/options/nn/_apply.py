@@ -122,6 +122,8 @@ def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
     `nn.Linear` and Hugging Face `Conv1D` at or below a match. Where patterns overlap, the later
     scope nests inside the earlier. If one matches nothing, the model is left unchanged.
     """
+    if not isinstance(scopes, Mapping):
+        raise TypeError(f"apply takes a dict such as {{'*': scope}}, not {scopes!r}")
     for pattern, scope in scopes.items():
         if not isinstance(pattern, str) or not isinstance(scope, OptionsScope):
             raise TypeError(f"apply maps patterns to OptionsScopes, not {pattern!r} to {scope!r}")
