@@ -42,6 +42,14 @@ static PyObject *pickle_by_name(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return PyObject_GetAttrString(self, "__qualname__");
 }
 
+/* Lets a function stand in for a class: see _class_like.py. */
+static PyObject *instance_check(PyObject *self, PyObject *instance) {
+    PyObject *classes = PyObject_GetAttrString(self, "_classes");
+    int answer = classes ? PyObject_IsInstance(instance, classes) : -1;
+    Py_XDECREF(classes);
+    return answer < 0 ? NULL : PyBool_FromLong(answer);
+}
+
 static PyObject *repr(PyObject *self) {
     PyObject *name = pickle_by_name(self, NULL);
     PyObject *text = name ? PyUnicode_FromFormat("<native function %S>", name) : NULL;
@@ -64,6 +72,12 @@ static PyMemberDef offsets[] = {
     {0},
 };
 
+static PyMethodDef methods[] = {
+    {"__reduce__", pickle_by_name, METH_NOARGS, NULL},
+    {"__instancecheck__", instance_check, METH_O, NULL},
+    {0},
+};
+
 static PyType_Spec spec = {
     .name = "stepscope.profiling._native.Function",
     .basicsize = sizeof(Function),
@@ -76,8 +90,7 @@ static PyType_Spec spec = {
             {Py_tp_repr, repr},
             {Py_tp_dealloc, dealloc},
             {Py_tp_members, offsets},
-            {Py_tp_methods,
-             (PyMethodDef[]){{"__reduce__", pickle_by_name, METH_NOARGS, NULL}, {0}}},
+            {Py_tp_methods, methods},
             {Py_tp_getset,
              (PyGetSetDef[]){{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}}},
             {0},

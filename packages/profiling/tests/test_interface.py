@@ -181,3 +181,16 @@ def test_the_recorders_header_is_cores():
         each / "native" / "stepscope_recorder.h" for each in (PACKAGE, PACKAGE.parent / "core")
     )
     assert ours.read_bytes() == cores.read_bytes()
+
+
+def test_annotate_serves_as_the_class_that_it_is_in_nvtx(nvtx, recorded):
+    class Library(nvtx.annotate):
+        def __init__(self, message=None):
+            super().__init__(message, domain="lib")
+
+    with recorded() as events, Library("block") as entered:
+        Library()(len)("")
+    assert [event.label[:2] for event in events] == [("len", "lib"), ("block", "lib")]
+    assert type(entered) is Library
+    candidates = (entered, nvtx.annotate("x"), nvtx.annotate(payload=1), "x")
+    assert [isinstance(each, nvtx.annotate) for each in candidates] == [True, True, True, False]

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar, cast, overload
 from stepscope.core.plugin import native_api
 from stepscope.profiling import _decoration, _listeners, _nvtx, _open_ranges, _tasks, _torch
 from stepscope.profiling._backend import accelerated, native
+from stepscope.profiling._class_like import class_like, stand_for
 from stepscope.profiling._settings import ENABLED, TOOL_ATTACHED
 from stepscope.profiling._style import CACHED, Category, Color, Style, Text, style_of, to_text
 from stepscope.profiling._torch import do_nothing, traced_as
@@ -70,6 +71,7 @@ def annotate(
     payload: object = None,
 ) -> Annotation: ...
 @traced_as(_no_annotation)
+@class_like
 @accelerated
 def annotate(
     message: Any = None,
@@ -163,6 +165,34 @@ def _decorate(annotation: Annotation, func: F) -> F:
     return cast(F, _decoration.wrap(func, _decoration.Timer(enter, leave, named)))
 
 
+class _Inherited:
+    """The base that `class Mine(annotate):` gets."""
+
+    def __init__(
+        self,
+        message: Text = None,
+        color: Color = None,
+        domain: Text = None,
+        category: Category = None,
+        payload: object = None,
+    ) -> None:
+        self.init_args = message, color, domain, category, payload
+        self.__annotation = annotate(*self.init_args)
+
+    def __enter__(self) -> Self:
+        enter(self.__annotation)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        leave(self.__annotation)
+
+    def __call__(self, func: F) -> F:
+        return self.__annotation(func)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.init_args
+
+
 if native:
     native.connect(
         recorder=native_api,
@@ -183,3 +213,5 @@ if native:
         is_over=_tasks.is_over,
         warn_of_unmatched_pop=_open_ranges.warn_of_unmatched_pop,
     )
+
+stand_for(annotate, type(annotate()), _Inherited)
