@@ -19,8 +19,9 @@ typedef struct Open {
 } Open;
 
 /* Lists by owner, newest first, so a range is found at once among those of many tasks. */
-enum { BUCKET_BITS = 10, BUCKETS = 1 << BUCKET_BITS };
-static Open *buckets[BUCKETS], *spare;
+enum { FIRST_BITS = 10 };
+static Open *first_buckets[1 << FIRST_BITS], **buckets = first_buckets, *spare;
+static int bucket_bits = FIRST_BITS;
 static uint64_t serials;
 
 static inline uint64_t this_thread(void) {
@@ -33,7 +34,39 @@ static inline Owner owner_in(PyObject *task) {
 }
 
 static inline Open **bucket_of(Owner owner) {
-    return &buckets[(owner.thread + owner.task) * HASH_MULTIPLIER >> (64 - BUCKET_BITS)];
+    return &buckets[(owner.thread + owner.task) * HASH_MULTIPLIER >> (64 - bucket_bits)];
+}
+
+/* Splits each list in two, keeping its order. Without the memory, the lists only stay longer. */
+static void grow(void) {
+    size_t count = (size_t)1 << bucket_bits;
+    Open **old = buckets, **larger = PyMem_Calloc(2 * count, sizeof *larger);
+    if (larger == NULL) {
+        return;
+    }
+    buckets = larger;
+    bucket_bits++;
+    for (size_t i = 0; i < count; i++) {
+        Open **ends[] = {&larger[2 * i], &larger[2 * i + 1]};
+        for (Open *open = old[i]; open; open = open->next) {
+            size_t half = bucket_of(open->owner) != &larger[2 * i];
+            *ends[half] = open;
+            ends[half] = &open->next;
+        }
+        *ends[0] = *ends[1] = NULL;
+    }
+    if (old != first_buckets) {
+        PyMem_Free(old);
+    }
+}
+
+/* Ranges are reused and never freed, so their number is the most that were ever open at once. */
+static __attribute__((noinline)) Open *allocate(void) {
+    static size_t allocated;
+    if (++allocated > (size_t)8 << bucket_bits) {
+        grow();
+    }
+    return PyMem_Malloc(sizeof(Open));
 }
 
 static inline void release(Open *open) {
@@ -64,7 +97,7 @@ HOT int open_range(Annotation *annotation, PyObject *payload, Opening opening) {
     Open *open = spare;
     if (open) {
         spare = open->next;
-    } else if (!(open = PyMem_Malloc(sizeof *open))) {
+    } else if (!(open = allocate())) {
         Py_DECREF(task);
         PyErr_NoMemory();
         return -1;
@@ -138,7 +171,7 @@ static inline int find_own(Opening opening, PyObject *key, Open ***link) {
 /* The newest range with this key that is older than `before`, on `thread` unless that is 0. */
 static Open **find_newest(uint64_t thread, Opening opening, PyObject *key, uint64_t before) {
     Open **newest = NULL;
-    for (size_t i = 0; i < BUCKETS; i++) {
+    for (size_t i = 0; i < (size_t)1 << bucket_bits; i++) {
         for (Open **link = &buckets[i]; *link; link = &(*link)->next) {
             Open *open = *link;
             if ((thread == 0 || open->owner.thread == thread) && open->serial < before &&

@@ -263,3 +263,20 @@ def test_counters_take_any_one_number(nvtx, recorded):
         for value in (3, 0.5, True, np.int8(4), np.array([2.5]), 10**30):
             nvtx.counter("c", value)
     assert [event.value for event in events] == [3, 0.5, 1, 4, 2.5, 1e30]
+
+
+def test_thousands_of_tasks_each_end_their_own_innermost_range(nvtx, recorded):
+    async def request(number):
+        for depth in range(4):
+            nvtx.push_range("r", payload=4 * number + depth)
+        await asyncio.sleep(0)
+        for _ in range(4):
+            nvtx.pop_range()
+
+    async def serve():
+        await asyncio.gather(*map(request, range(5000)))
+
+    with recorded() as events:
+        asyncio.run(serve())
+    assert [event.value for event in events] == [number ^ 3 for number in range(20_000)]
+    assert all(event.end for event in events)

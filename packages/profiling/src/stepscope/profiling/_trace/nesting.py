@@ -41,7 +41,8 @@ class Nesting:
 
     def __init__(self, spill: Spill) -> None:
         self._edges = [_DAWN, _DAWN]  # start, end, start, end... The first pair is never removed.
-        self._spill, self._spilled = spill, list[int]()
+        self._spill = spill
+        self._spilled: tuple[int, ...] = ()  # No list: there may be a track for each of many tasks.
 
     def admit(self, start: int, end: int) -> bool:
         """False if it began inside one that has ended, as ranges in two domains may."""
@@ -50,13 +51,14 @@ class Nesting:
             edges.pop()
             edges.pop()
             if not edges:
-                edges += self._spill.load(self._spilled.pop())
+                edges += self._spill.load(self._spilled[-1])
+                self._spilled = self._spilled[:-1]
         if edges[-1] > start:
             edges[-1] = end  # It now stands for the slices just deleted, too.
             return False
         edges.append(start)
         edges.append(end)
         if len(edges) > 2 * _BLOCK:
-            self._spilled.append(self._spill.store(edges[:_BLOCK]))
+            self._spilled += (self._spill.store(edges[:_BLOCK]),)
             del edges[:_BLOCK]
         return True

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepscope.core import Process
 from stepscope.profiling._trace.nesting import Nesting, Spill
-from stepscope.profiling._trace.text import arguments
+from stepscope.profiling._trace.text import arguments, to_json
 
 Lane = tuple[int, str, int]
 
@@ -64,7 +64,8 @@ class Tracks:
         if self._tracks:
             yield f'{{"ph":"M","name":"process_name","pid":{self.pid}{arguments(name=title)}}}'
         for track in self._tracks.values():
-            yield f'{{"ph":"M","name":"thread_name",{track.place}{arguments(name=track.name)}}}'
+            name = to_json(track.name)
+            yield f'{{"ph":"M","name":"thread_name",{track.place},"args":{{"name":{name}}}}}'
 
     def _add(self, key: object, name: str, tid: int) -> Track:
         track = self._tracks[key] = Track(name, self.pid, tid, self._spill)
