@@ -257,3 +257,26 @@ def test_drawn_numbers_become_counters(out, clock, tmp_path):
 def test_wrong_arguments_are_refused_at_once(options, error, message):
     with pytest.raises(error, match=message):
         bar(range(3), **options)
+
+
+@pytest.mark.parametrize("name", ["total", "initial"])
+def test_a_count_that_is_no_number_is_refused_and_harms_no_later_bar(out, name):
+    with pytest.raises(TypeError, match=f"{name} must be an int or a float, not '5'"):
+        bar(range(5), file=out, **{name: "5"})
+    with bar(total=5, file=out) as counted, pytest.raises(TypeError, match="total must be"):
+        counted.total = "5"
+    assert list(bar(range(2), file=out)) == [0, 1]
+
+
+def test_an_infinite_total_may_be_assigned(out):
+    with bar(total=5, **out.every_frame) as counted:
+        counted.total = math.inf
+        counted.update()
+    assert out.frames[-1].startswith("1it ")
+
+
+def test_values_can_be_cleared(out):
+    for step in (steps := bar(range(2), **out.every_frame)):
+        steps.set_postfix({} if step else {"loss": 1})
+    assert "loss=1" in out.frames[1]
+    assert "loss" not in out.frames[-1]

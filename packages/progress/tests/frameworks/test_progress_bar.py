@@ -333,3 +333,17 @@ def test_drawn_metrics_become_counters(engine, out, tmp_path):
     (process,) = read(tmp_path / "run").processes
     found = [(counter.label.name, counter.value) for counter in process.events(Counter)]
     assert found == [("loss", 30), ("loss", 60), ("loss", 70)]
+
+
+def test_validation_within_a_single_epoch_counts_toward_the_time_left(
+    engine, out, other_out, clock
+):
+    evaluator, seen = Engine(lambda engine, batch: clock.advance(1)), []
+    ProgressBar(**out.every_frame).attach(engine)
+    ProgressBar(**other_out.every_frame).attach(evaluator)
+    engine.add_event_handler(Events.ITERATION_COMPLETED(every=20), lambda: evaluator.run(range(20)))
+    at(engine, 210, lambda: seen.append((clock.now, out.frames[-1])))
+    engine.run(range(400))
+    [(then, frame)] = seen
+    minutes, seconds = re.search(r"<(\d+):(\d+)", frame).groups()
+    assert int(minutes) * 60 + int(seconds) == pytest.approx(clock.now - then, rel=0.1)

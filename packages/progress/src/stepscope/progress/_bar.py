@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from stepscope.progress._forecast import Outlook, finish, run_left, time_left, wait_share
 from stepscope.progress._loop import SAMPLE_EVERY_S, Loop
 from stepscope.progress._meter import Meter, warn_once
-from stepscope.progress._style import Mode, Style
+from stepscope.progress._style import Mode, Style, check_count
 from stepscope.progress._values import Reading, flatten, is_array
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ class _Latest:
         self.unread: dict[str, object] = {}
         self.readings: dict[str, list[Reading]] = {}
         self._said: set[str] = set()
+        self._cleared = False
 
     def read(self) -> list[Reading] | None:
         fresh: list[Reading] = []
@@ -37,7 +38,13 @@ class _Latest:
                 warn_once(f"The bar cannot read {name!r}: {error!r}", self._said)
             self.readings[name] = found
             fresh += found
-        return fresh if names else None
+        cleared, self._cleared = self._cleared, False
+        return fresh if names or cleared else None
+
+    def clear(self) -> None:
+        self.unread.clear()
+        self.readings.clear()
+        self._cleared = True
 
     def shown(self) -> list[Reading]:
         return [reading for found in self.readings.values() for reading in found]
@@ -94,10 +101,11 @@ class bar(Generic[T]):
         **tqdm_kwargs: Any,
     ) -> None:
         self._style = Style(mode, all_ranks, {"desc": desc, "leave": leave, **tqdm_kwargs})
+        check_count("total", total)
         self._iterable = iterable
         self._desc = str(desc or "")
         self._total = _length(iterable) if total is None else None if total == math.inf else total
-        self._initial = self._n = tqdm_kwargs.get("initial", 0)
+        self._initial = self._n = tqdm_kwargs.get("initial") or 0
         self._latest = _Latest()
         self._unread: dict[str, object] | None = self._latest.unread  # None while nothing draws.
         self._closed = False
@@ -119,9 +127,10 @@ class bar(Generic[T]):
 
     @total.setter
     def total(self, total: float | None) -> None:
-        self._total = total
+        check_count("total", total)
+        self._total = None if total == math.inf else total
         if self._meter is not None:
-            self._meter.loop.total = total
+            self._meter.loop.total = self._total
 
     def set(self, /, **values: object) -> None:
         """Show these numbers, strings or tensors, beside those set under other names.
@@ -139,8 +148,7 @@ class bar(Generic[T]):
         **values: object,
     ) -> None:
         """tqdm's spelling of `set`. As there, it replaces all earlier values."""
-        self._latest.release()
-        self._latest.readings.clear()
+        self._latest.clear()
         self.set(**{**(ordered_dict or {}), **values})
 
     def set_description(self, desc: str | None = None, refresh: bool = True) -> None:

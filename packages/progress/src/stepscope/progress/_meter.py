@@ -63,7 +63,7 @@ class Meter:
         self.loop = Loop(now, n, total, surface.smoothing if surface is not None else 0)
         if surface is None:
             return
-        self._postfix = str(surface.postfix or "")
+        self._postfix = self._given_postfix = str(surface.postfix or "")
         self._interval = max(surface.mininterval, surface.least_interval)
         self._heartbeat = max(self._interval, surface.heartbeat)
         self._hidden_until = now + surface.delay
@@ -138,7 +138,7 @@ class Meter:
     def _read(self) -> None:
         fresh = self._source.read()
         if fresh is not None:
-            self._postfix = as_postfix(self._source.shown()) or self._postfix
+            self._postfix = as_postfix(self._source.shown()) or self._given_postfix
             record(fresh, self._category)
 
     def _frame(self, now: float) -> Frame:

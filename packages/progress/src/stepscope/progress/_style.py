@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal, get_args
 
 from tqdm import tqdm
@@ -16,6 +17,12 @@ from stepscope.progress._surfaces import Lines, Surface, Terminal, widget_class,
 Mode = Literal["auto", "bar", "lines"]
 
 _TQDM_ARGUMENTS = set(inspect.signature(tqdm.__init__).parameters) - {"self", "iterable", "kwargs"}
+
+
+def check_count(name: str, value: object) -> None:
+    """Refuse now what would fail in a frame, of this bar or of any within it."""
+    if value is not None and not isinstance(value, Real):
+        raise TypeError(f"{name} must be an int or a float, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Style:
             raise TypeError(
                 f"unknown argument {unknown[0]!r}: a bar takes mode, all_ranks and tqdm's arguments"
             )
+        for name in ("total", "initial"):
+            check_count(name, self.options.get(name))
         if self.options.get("bar_format"):
             check_format(self.options["bar_format"])
 

@@ -11,7 +11,6 @@ from stepscope.core.plugin import Background, guard_console
 from stepscope.progress._surfaces import LOCK, forget_writers, step_aside
 
 _TICK_S = 0.1
-_THREAD_NAME = "stepscope-progress"
 
 
 class Ticking(Protocol):
@@ -28,9 +27,8 @@ def add(meter: Ticking) -> None:
     with LOCK:
         _open.append(meter)
         if not _undo:
-            thread = Background(_THREAD_NAME, _tick)
-            _undo.extend([guard_console(step_aside), thread.stop])
-            thread.start()
+            _undo.extend([guard_console(step_aside), _thread.stop])
+            _thread.start()
 
 
 def remove(meter: Ticking) -> None:
@@ -43,7 +41,7 @@ def remove(meter: Ticking) -> None:
 
 def is_ticker() -> bool:
     """Whether this is the ticker's thread, where the garbage collector may close a bar."""
-    return threading.current_thread().name == _THREAD_NAME
+    return _thread.is_current
 
 
 def _tick(stopping: threading.Event) -> None:
@@ -55,6 +53,9 @@ def _tick(stopping: threading.Event) -> None:
                     meter.tick(time.perf_counter())
             finally:
                 LOCK.release()
+
+
+_thread = Background(_tick)
 
 
 def _close_all() -> None:

@@ -163,8 +163,11 @@ class Attachment:
             return Outlook()
         is_whole = self._counts_epochs or self._counts_run
         has_more = epochs.parent is not None or (not is_whole and (epochs.total or 0) > 1)
+        left = time_left(epochs, now) if is_whole else None
+        if not is_whole and self._counts_steps and steps is not None and steps.has_laps:
+            left = time_left(steps, now)  # The latest steps' rate knows nothing of validation.
         return Outlook(
-            left=time_left(epochs, now) if is_whole else None,
+            left=left,
             run_left=run_left(epochs, now) if has_more else None,
             wait_share=wait_share(steps) if steps is not None else None,
         )
