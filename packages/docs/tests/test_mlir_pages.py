@@ -169,6 +169,12 @@ def test_a_source_that_matches_nothing_is_an_error_that_names_it(project, source
     assert str(project.root / source[3:]) in str(raised.value)
 
 
+def test_an_input_saved_on_windows_is_read_like_any_other(project):
+    toy(project, {"gen/Passes.md": PASSES})
+    (project.root / "gen/Ops.MD").write_text(OPS, encoding="utf-8-sig", newline="\r\n")
+    assert project.build().inventory()["toy.add"] == "mlir:op"
+
+
 def test_an_undecodable_input_is_named(project):
     toy(project, {"gen/Ops.md": ""})
     (project.root / "gen/Ops.md").write_text(OPS, encoding="utf-16")

@@ -32,8 +32,8 @@ def _markdown_in(source: str, confdir: Path) -> list[Path]:
     literal = (confdir / source).exists()
     matches = [source] if literal else glob.glob(source, root_dir=confdir, recursive=True)
     paths = [Path(os.path.normpath(confdir / match)) for match in matches]
-    files = [file for path in paths for file in (path.rglob("*.md") if path.is_dir() else [path])]
-    return [file for file in files if file.suffix == ".md" and file.is_file()]
+    files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])]
+    return [file for file in files if file.suffix.lower() == ".md" and file.is_file()]
 
 
 def read_inputs(files: Iterable[Path]) -> dict[str, str]:
