@@ -80,6 +80,16 @@ def test_links_give_the_commit_and_the_lines_of_the_repositorys_own_code(reposit
     assert "[source]" not in repository.build("text").text()
 
 
+def test_a_wrapper_of_another_modules_function_links_to_that_module(repository):
+    fast = "from pkg import ops, plain\nfast = ops.Kernel(plain.slow)\n"
+    repository.write(
+        {"pkg/plain.py": "import os\n\ndef slow(x):\n    'Slow.'\n", "pkg/api.py": fast}
+    )
+    repository.write({"docs/index.rst": INDEX + "    .. autofunction:: pkg.api.fast\n"})
+    commit = configure(repository, "sphinx.ext.viewcode").commit()
+    assert links(repository.build())["pkg.api.fast"].endswith(f"/{commit}/pkg/plain.py#L3-L4")
+
+
 def test_a_new_commit_renews_the_links_and_rereads_only_their_pages(repository):
     repository.build()
     assert repository.build().read == []
