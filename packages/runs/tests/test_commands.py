@@ -37,6 +37,7 @@ def noisy(step, seed):
         (["run", "--hang-after", "soon", "train.py"], "soon"),
         (["run", "--hang-after", "nan", "train.py"], "nan"),
         (["run", "--out", "train.py/out", "train.py"], "cannot record to train.py/out"),
+        (["run", "--out=", "train.py"], "empty name"),
         (["report"], "no run in ./stepscope-runs"),
         (["report", "."], "not a recording"),
         (["trace", "--steps", "9-2"], "9-2"),

@@ -122,3 +122,43 @@ def test_a_run_that_went_silent_on_another_host_is_unknown(shell, monkeypatch):
 def test_a_failing_command_that_is_not_python_is_a_crash(shell):
     assert shell("run", "--out", "out", "--", "sh", "-c", "exit 4").returncode == 4
     assert shell.report()["findings"][0]["summary"] == "The command exited with code 4."
+
+
+def test_a_crash_long_after_a_handled_signal_is_still_a_crash(shell):
+    handles = "import signal; signal.signal(2, lambda *_: 0); os.killpg(0, 2); time.sleep(1)"
+    script = shell.script(LOOP.format(handles).replace("(1, 9)", "(1, 20)") + "1 / 0")
+    shell.start("run", "--out", "out", script).communicate()
+    report = shell.report()
+    assert (report["status"], report["findings"][0]["kind"]) == ("failed", "crash")
+
+
+def test_the_death_of_a_training_thread_is_a_crash(shell):
+    script = shell.script("""
+        import threading
+        from stepscope.runs import step
+        def train():
+            for number in (2, 1, 0):
+                with step():
+                    1 / number
+        threading.Thread(target=train).start()
+    """)
+    done = shell("run", "--out", "out", script)
+    assert done.stderr.startswith(shell.python(script).stderr)
+    assert shell.report()["findings"][0]["location"] == "train.py:6"
+
+
+def test_a_recorder_that_has_stopped_is_not_taken_for_a_hang(shell):
+    fills_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))"
+    script = shell.script(LOOP.format(fills_disk).replace("(1, 9)", "(1, 400)"))
+    done = shell("run", "--out", "out", "--hang-after", "1.5", script)
+    assert "stopped recording" in done.stderr
+    assert "looks hung" not in done.stderr
+    assert (shell.report()["status"], shell.report()["findings"]) == ("finished", [])
+
+
+def test_damaged_notes_make_no_crash(shell):
+    shell("run", "--out", "out", shell.script(LOOP.format("pass")))
+    for path in shell.folder.glob("out/processes/*/*.notes"):
+        path.write_bytes(path.read_bytes()[:-5].replace(b'"died"', b'"xxxx"'))
+    report = shell.report()
+    assert (report["status"], report["findings"]) == ("unknown", [])

@@ -85,6 +85,7 @@ def spent(data=1, forward=1, backward=1, optimizer=1, **others):
         ("D [ fB fB fB ]", spent(1, 3, 3)),
         ("D fB fB 0 fB 1", spent(1, 3, 3, 2)),
         ("D fB 0 1", spent(optimizer=2)),
+        ("Df Df d B 0", spent(3, 2)),
         ("D W f B 0", spent(2)),
         ("x f B 0", spent(0, 2)),
         ("C D f B 0", spent(checkpoint=1)),
@@ -120,6 +121,7 @@ def test_start_up_is_in_no_step():
 
 def test_a_second_training_with_a_new_optimizer_starts_a_new_step():
     assert list(Loop().run("DfB0 DfB0 d DfB1 DfB1").steps) == [1, 2, 3, 4]
+    assert list(Loop().run("DfB0 DfB0 DfB1 DfB1").steps) == [1, 2, 3, 4]
 
 
 def test_a_gap_is_shown_as_what_it_was_last_time():

@@ -147,3 +147,21 @@ def test_the_script_keeps_its_random_numbers_and_its_switch_interval(shell):
         print(random.random(), sys.getswitchinterval() == before)
     """)
     assert shell("run", script).stdout == "0.13436424411240122 True\n"
+
+
+def test_a_script_may_join_every_thread_and_close_every_descriptor(shell):
+    script = shell.script("""
+        import os, threading, time
+        from stepscope.runs import step
+        for number in range(20):
+            if number == 10:
+                os.closerange(3, 4096)
+                files = [open(f"mine{index}", "w") for index in range(12)]
+            with step():
+                time.sleep(0.02)
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread():
+                thread.join()
+    """)
+    assert shell("run", script).returncode == 0
+    assert {path.read_bytes() for path in shell.folder.glob("mine*")} == {b""}

@@ -28,7 +28,7 @@ def free_port():
         pytest.param("intermittent", 1, "data", marks=pytest.mark.full),
         pytest.param("slow-forward", 1, "forward", marks=pytest.mark.full),
         pytest.param("slow-data fsdp", 1, "data", marks=pytest.mark.full),
-        pytest.param("hot-logging", 1, "other", marks=pytest.mark.full),
+        ("hot-logging async", 1, "other"),
     ],
 )
 def test_the_guilty_rank_is_named_and_not_the_one_that_waits(shell, planted, words, rank, phase):
@@ -70,7 +70,9 @@ def test_a_collective_that_times_out_blames_the_rank_that_never_came(shell, plan
     assert (first["kind"], first["rank"], first["location"]) == ("hang", 1, planted["hang"])
 
 
-@pytest.mark.parametrize(("fault", "status"), [("raise", "failed"), ("kill", "killed")])
+@pytest.mark.parametrize(
+    ("fault", "status"), [("raise", "failed"), ("kill", "killed"), ("early-exit", "failed")]
+)
 def test_the_rank_that_died_first_is_named(shell, planted, fault, status):
     done = shell("run", "--out", "out", *TWO_RANKS, "planted.py", fault)
     report = shell.report()
@@ -86,7 +88,7 @@ def test_an_elastic_restart_is_a_new_attempt(shell, planted):
     report = shell.report()
     assert (report["status"], report["attempt"], len(report["ranks"])) == ("finished", 2, 2)
     assert (report["steps"], report["findings"]) == (60, [])
-    assert "earlier one raised" in report["notes"][0]
+    assert "earlier one raised" in " ".join(report["notes"])
 
 
 @pytest.mark.parametrize("directories", [("out", "out"), ("a", "b")])

@@ -1,6 +1,7 @@
 """Steps and phases of real loops, under `monitor()`. Sleeps give each phase a known least time."""
 
 import signal
+import sys
 import threading
 import time
 
@@ -249,7 +250,7 @@ def test_hugging_face_trainer_with_accumulation_validation_and_checkpoints(watch
     assert report["outside_steps_s"]["checkpoint"] > 0
 
 
-def test_monitor_undoes_its_hooks(tmp_path):
+def test_monitor_undoes_its_hooks(shell, tmp_path):
     def hooked():
         optimizers = torch.optim.Optimizer.__init__.__globals__
         return (
@@ -260,23 +261,44 @@ def test_monitor_undoes_its_hooks(tmp_path):
             dict(vars(torch.amp.GradScaler)),
             dict(optimizers["_global_optimizer_pre_hooks"]),
             torch.utils.data.dataloader._BaseDataLoaderIter.__next__,
-            [thread.name for thread in threading.enumerate() if "stepscope" in thread.name],
+            len(sys._current_frames()) <= threads,
+            threading.excepthook,
         )
 
+    threads = len(sys._current_frames())
     before = hooked()
     with pytest.raises(ZeroDivisionError), monitor(tmp_path / "out"):  # noqa: PT012
         plain(loader(2))
         Model().eval()
         assert torch.autograd.backward is not before[0]
         _ = 1 / 0
-    assert hooked() == before
+    shell.wait_for(lambda: hooked() == before)
 
 
-def test_a_fault_in_the_watcher_does_not_stop_training(tmp_path, monkeypatch, caplog):
+def test_a_fault_in_the_watcher_does_not_stop_training(shell, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("stepscope.runs._capture.loss.LossProbe.look", lambda self: 1 / 0)
     with monitor(tmp_path / "out"):
         plain(loader(3))
     assert caplog.text.count("stopped watching") == 1
+    report = shell.report()
+    assert (report["findings"], "stopped watching" in report["notes"][0]) == ([], True)
+
+
+def test_torchscript_still_knows_the_wrapped_functions(tmp_path):
+    def work(x: torch.Tensor, path: str):
+        torch.autograd.backward([x.sum()])
+        torch.save(x, path)
+
+    with monitor(tmp_path / "out"):
+        assert "aten::backward" in str(torch.jit.script(work).graph)
+
+
+def test_an_optimizer_need_not_be_hashable(watch):
+    class Unhashable(Optimizer):
+        __hash__ = None
+
+    model = Model()
+    watch(lambda: plain(loader(), model, Unhashable(model.parameters(), lr=0.01)), 6, data=1)
 
 
 def test_a_signal_handlers_exception_is_not_swallowed(tmp_path, monkeypatch):

@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
+import torch
+
+from stepscope.runs import monitor
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,7 @@ def test_the_first_finding_names_the_planted_cause(shell, planted, words, kind, 
     if "no-loader" in words:
         assert report["phases"]["data"] is None
         assert report["phases"]["other"] > report["phases"]["forward"]
-        assert "estimates" in report["notes"][0]
+        assert "estimates" in " ".join(report["notes"])
     if kind == "crash":
         assert (first["step"], first["evidence"]["phase"]) == (30, "data")
         assert "stepscope" not in done.stderr.partition("\nstepscope: failed")[0]
@@ -101,3 +105,29 @@ def test_memory_that_grows_with_the_steps_is_found(shell, planted):
     (finding,) = [each for each in shell.report()["findings"] if each["kind"] != "hot-spot"]
     assert finding["kind"] == "memory-growth"
     assert finding["evidence"]["bytes_per_step"] == pytest.approx(8 << 20, rel=0.25)
+
+
+@pytest.mark.parametrize("words", ["spin", "stuck-sample fork"])
+def test_a_hang_in_the_model_or_a_worker_is_announced_with_its_line(shell, planted, words):
+    process = shell.start("run", "--out", "out", "--hang-after", "4", "planted.py", *words.split())
+    shell.read_until(process.stderr, "step 30")
+    finding = shell.report()["findings"][0]
+    assert (finding["kind"], finding["location"]) == ("hang", planted[words.split()[0]])
+
+
+def test_the_models_own_work_is_no_hot_spot_and_scoring_it_no_stall(shell):
+    weight, head, x = (
+        torch.randn(512, 512, requires_grad=True),
+        torch.nn.Linear(512, 128),
+        torch.ones(512, 512),
+    )
+    optimizer = torch.optim.SGD([weight], lr=0)
+    with monitor(shell.folder / "out"):
+        for step in range(200):
+            hidden = x @ weight
+            head(hidden).sum().backward()
+            optimizer.step()
+            until = time.monotonic() + (step == 100)
+            while time.monotonic() < until:
+                head(x)
+    assert shell.report()["findings"] == []

@@ -92,6 +92,8 @@ def create_recording(
     if directory is None:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         directory = os.path.join(DEFAULT_PARENT, name)
+    if not os.fspath(directory):
+        raise StepscopeError("cannot record to a directory with an empty name")
     path, job = os.path.abspath(directory), job or _job_from_environment()
     manifest = {
         "stepscope_recording": VERSION,

@@ -1,8 +1,10 @@
 """The records that are kept for the whole run: notes, and tables with a row for each step."""
 
 import collections
+import contextlib
 import os
 import struct
+import sys
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -12,6 +14,7 @@ from stepscope.core._format import CRC_RESIDUE, encode_line
 from stepscope.core._segments import create, write_all
 
 _WRITES_BETWEEN_CHECKS = 64
+_HIGH_DESCRIPTOR = 900
 _MOST_WAITING = 1 << 20  # records; past this the file system is stuck, and the oldest go
 
 
@@ -41,7 +44,7 @@ class _Appender:
             if not header:
                 return
             try:
-                file = create(self._path, os.O_WRONLY | os.O_APPEND)
+                file = Journal.set_aside(create(self._path, os.O_WRONLY | os.O_APPEND))
                 write_all(file, header)
             except OSError as error:
                 self._journal.fail(error)
@@ -58,7 +61,8 @@ class _Appender:
     def close(self) -> None:
         file, self._file = self._file, None
         if file is not None:
-            os.close(file)
+            with contextlib.suppress(OSError):  # The program has closed it.
+                os.close(file)
 
     def _write(self, data: bytes) -> None:
         file = self._file
@@ -113,9 +117,24 @@ class Journal:
 
         return append
 
-    def path(self, suffix: str) -> str:
-        """A path beside this process's other files, for text that something else writes."""
-        return f"{self._stem}.{suffix}"
+    def open(self, suffix: str) -> int:
+        """A descriptor that appends to a file of this process's, for text that others write."""
+        path = f"{self._stem}.{suffix}"
+        return self.set_aside(create(path, os.O_WRONLY | os.O_APPEND))
+
+    @staticmethod
+    def set_aside(file: int) -> int:
+        """Move a long-lived descriptor to a high number. A program that closes all its descriptors,
+        as daemons do, gets the low ones back for its own files, and ours would write into those.
+        """
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # The limit on open files is lower than that.
+                moved = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+                os.close(file)
+                return moved
+        return file
 
     def flush(self) -> None:
         """Write out what is waiting in memory."""

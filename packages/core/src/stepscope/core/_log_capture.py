@@ -16,7 +16,7 @@ CallHandlers = Callable[[logging.Logger, logging.LogRecord], None]
 
 
 def _capture(record: logging.LogRecord) -> None:
-    message = record.getMessage()
+    message = getattr(record, "message", None) or record.getMessage()  # A handler may have made it.
     if record.exc_info:
         message += "\n" + (record.exc_text or _plain.formatException(record.exc_info))
     if not message:  # Such as torch's structured traces, which carry their data elsewhere.

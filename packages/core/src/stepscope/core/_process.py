@@ -139,7 +139,7 @@ class Process:
         return read_table(f"{self._stem}.{name}.rows", last, self._complain)
 
     def path(self, suffix: str) -> str | None:
-        """The file at `Journal.path(suffix)`, if there is one."""
+        """The path of its file with this suffix, if it has one."""
         return f"{self._stem}.{suffix}" if suffix in self._suffixes else None
 
     @functools.cached_property

@@ -18,7 +18,7 @@ class Recording:
         self.directories = directories
         self._troubles: dict[str, str] = {}
         files: dict[str, list[str]] = {}
-        for directory in directories:
+        for directory in dict.fromkeys(directories):
             self._check(directory)
             for stem, suffix in _list_files(directory):
                 files.setdefault(stem, []).append(suffix)

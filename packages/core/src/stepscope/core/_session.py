@@ -42,7 +42,7 @@ class Session:
         self._next_serial = 0
         self._streaming = self._failed = self._swept = False
         self._flushing = threading.RLock()
-        self._flusher = Background("stepscope-flush", self._flush_regularly)
+        self._flusher = Background(self._flush_regularly)
         if self._mapped:
             self._sweep()
         else:

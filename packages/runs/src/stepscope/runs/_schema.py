@@ -31,7 +31,7 @@ TABLES = {
 NEW_EPOCH, NEW_OPTIMIZER = 1, 2
 
 # Flags of a stack: in a module's forward, in communication, importing or compiling, and long
-# outside the training loop.
+# outside the training loop or in eval mode.
 IN_MODEL, WAITING, PREPARING, LEFT_LOOP = 1, 2, 4, 8
 
 # How the supervisor speaks to the processes below it.

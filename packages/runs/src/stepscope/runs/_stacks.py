@@ -47,9 +47,13 @@ def summarize_calls(calls: Iterable[tuple[str, int, str]]) -> tuple[list[Frame],
             # A script may train while it is being imported, so only imports inside it count.
             importing = path.startswith("<frozen importlib") and not any(f.is_user for f in frames)
             flags |= PREPARING * (importing or _is_in(path, _COMPILER))
+        elif function == "forward":  # It may have been called directly, with no torch frame.
+            flags |= IN_MODEL
         if len(frames) < (_MOST_FRAMES if is_user else _LIBRARY_FRAMES):
             source = linecache.getline(path, line).strip()[:200] if is_user else ""
             frames.append(Frame(path, line, function, is_user, source))
+    if frames and ".wait()" in frames[0].source:  # On an asynchronous collective, in native code.
+        flags |= WAITING
     return frames, flags
 
 

@@ -31,6 +31,8 @@ class Points(Dataset):
         is_its_turn = FAULT == "rotating" and step % WORLD_SIZE == RANK
         if has("slow-data") or is_its_turn or (has("intermittent") and step % 4 == 0):
             time.sleep(0.02 if has("intermittent") else 0.008)  # slow-data rotating intermittent
+        if has("stuck-sample") and step == 30:
+            time.sleep(1000)  # stuck-sample
         if has("bad-sample") and step == 30:
             raise OSError("the shard is corrupt")  # bad-sample
         return POINTS[index % BATCH], POINTS[-index % BATCH]
@@ -45,11 +47,15 @@ def collate(samples):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
+        self.calls = 1
         self.layers = nn.Sequential(nn.Linear(256, 256), nn.BatchNorm1d(64), nn.Linear(256, 256))
 
     def forward(self, x):
         if has("slow-forward"):
             time.sleep(0.05)  # slow-forward
+        while has("spin") and self.calls == 30:
+            self.layers(x)  # spin
+        self.calls += 1
         return self.layers(x)
 
 
@@ -94,6 +100,10 @@ def main():
         optimizer.step()
         if has("hot-logging"):
             score()
+        if "async" in OPTIONS:
+            dist.all_reduce(loss.detach(), async_op=True).wait()
+        if has("early-exit") and step == 30:
+            break
         if has("leak"):
             kept.append(torch.ones(1 << 21))
             time.sleep(0.05)

@@ -49,5 +49,4 @@ def align(run: Run) -> Aligned:
         steps = run.steady(rank)
         votes[steps.number[steps.flags & NEW_OPTIMIZER == 0]] += 1
     shared = votes == len(ranks)
-    shared[run.interludes[run.interludes < len(shared)]] = False  # They bring chores with them.
     return Aligned(ranks, [rank.steps[shared[rank.steps.number]] for rank in ranks])

@@ -1,6 +1,7 @@
 """From a recording to a `Run`: choosing the ranks among its processes, and reading each."""
 
 import collections
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -9,36 +10,50 @@ import numpy as np
 
 from stepscope.core import Process, Recording
 from stepscope.runs._analysis import dumps, tables, thresholds
-from stepscope.runs._analysis.model import Fate, Raised, Rank, Run
-from stepscope.runs._analysis.rest import find_rest
+from stepscope.runs._analysis.model import Fate, Launch, Raised, Rank, Run
+from stepscope.runs._analysis.rest import find_rest, with_stuck_worker
 from stepscope.runs._analysis.supervisors import Witnesses
 
 Track = Callable[[Sequence[Process]], Iterable[Process]]
 
-_NOTES = ("group", "loader", "nan", "sampler", "scaler", "setup", "torch")
+_MOST_WORKERS = 64
+_NOTES = ("group", "loader", "nan", "scaler", "setup", "stopped", "torch")
 
 
 def load(recording: Recording, *, last: int | None = None, track: Track = iter) -> Run:
     """`last` reads only that many rows of each table. `track` wraps the loop over the ranks."""
     watched = [process for process in recording.processes if process.notes("watch")]
     chosen, attempt, other_trainers = _choose_ranks(watched)
-    witnesses = Witnesses(recording.processes)
-    by_pid = {(process.host, process.pid): process for process in recording.processes}
+    witnesses = Witnesses(recording)
+    workers = {(p.host, p.pid): p for p in recording.processes if p.path("samples.rows")}
+    children = collections.defaultdict(list)
+    for worker in workers.values():
+        if worker.is_worker:
+            children[worker.host, worker.parent_pid].append(worker)
     ranks = []
     for process in track(chosen):
-        pids = {pid for note in process.notes("loader") for pid in note["workers"]}
-        workers = [by_pid[process.host, pid] for pid in pids if (process.host, pid) in by_pid]
-        ranks.append(_load_rank(process, [] if last else workers, witnesses, last))
+        keys = {(process.host, pid) for note in process.notes("loader") for pid in note["workers"]}
+        feeding = [] if last else [workers[key] for key in keys & workers.keys()]
+        newest = children[process.host, process.pid][-_MOST_WORKERS:]
+        ranks.append(_load_rank(process, feeding, newest, witnesses, last))
     others = set(watched) - set(chosen)
     return Run(
         ranks=ranks,
-        launches=witnesses.launches,
+        launches=[_unless_it_went_on(launch, ranks, witnesses) for launch in witnesses.launches],
         attempt=attempt,
         world_size=max((process.world_size for process in chosen), default=1),
         warmup=max(map(_warmup, ranks), default=0),
         other_failures=[r for process in watched if process in others and (r := _raised(process))],
         other_trainers=other_trainers,
     )
+
+
+def _unless_it_went_on(launch: Launch, ranks: Sequence[Rank], witnesses: Witnesses) -> Launch:
+    """A signal that the script handled, and then trained on, did not interrupt it."""
+    signalled = witnesses.interruptions.get(launch.id, 0)
+    later = ((rank.steps.end > signalled).sum() for rank in ranks if rank.launch == launch.id)
+    went_on = max(later, default=0) > thresholds.SIGNAL_GRACE_STEPS
+    return dataclasses.replace(launch, interrupted=False) if went_on else launch
 
 
 def _trains(process: Process) -> bool:
@@ -87,7 +102,7 @@ def _fate(process: Process, witnesses: Witnesses, launch: str | None) -> Fate:
         alive = abs(time.time() - os.stat(path).st_mtime) < thresholds.SILENCE_S
     return Fate(
         running=bool(alive) and not exited,
-        known_dead=known_dead,
+        known_dead=known_dead and not witnesses.has_gaps(process, launch),
         exited=exited,
         returncode=witnesses.returncodes.get(key, -fatal[0] if fatal else None),
         raised=_raised(process),
@@ -97,8 +112,13 @@ def _fate(process: Process, witnesses: Witnesses, launch: str | None) -> Fate:
 
 
 def _load_rank(
-    process: Process, workers: Sequence[Process], seen: Witnesses, last: int | None
+    process: Process,
+    workers: Sequence[Process],
+    newest_workers: Sequence[Process],
+    seen: Witnesses,
+    last: int | None,
 ) -> Rank:
+    """`workers` fed its training. `newest_workers` may belong to any loader."""
     now = time.monotonic_ns()  # First, or the time spent reading would count as silence.
     launch = process.notes("watch")[0]["launch"]
     fate = _fate(process, seen, launch)
@@ -107,6 +127,8 @@ def _load_rank(
     samples = tables.samples_of([process], process, last)
     last_step = int(steps.end[-1]) if len(steps) else 0
     rest = find_rest(process, fate, seen, samples, last_step, now)
+    if rest.phase in ("data", "validation") and rest.quiet_s > 1:
+        rest = with_stuck_worker(rest, tables.samples_of(newest_workers, process, last=20))
     working_from = int(steps.start[0]) if len(steps) else rest.last_seen
 
     return Rank(

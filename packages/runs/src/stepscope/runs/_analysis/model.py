@@ -206,11 +206,11 @@ class Run:
         return steps if len(steps) < max(rank.completed for rank in self.ranks) / 2 else steps[:0]
 
     def steady(self, rank: Rank) -> Steps:
-        """Its steps without warm-up, and without those that it may have spent waiting for another
-        rank's validation or checkpoint.
+        """Its steps without warm-up, and without those stretched by the chores around a
+        validation or a checkpoint, or by waiting for another rank's.
         """
         steps = rank.steps[int(np.searchsorted(rank.steps.number, self.warmup, "right")) :]
-        if self.is_coupled and len(self.interludes):
+        if len(self.interludes):
             return steps[~np.isin(steps.number, self.interludes)]
         return steps
 

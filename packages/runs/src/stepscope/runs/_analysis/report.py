@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stepscope.runs._analysis.caveats import caveats
 from stepscope.runs._analysis.diagnose import Verdict
-from stepscope.runs._analysis.findings.straggler import compares_data_only
 from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
 from stepscope.runs._schema import FORWARD, OTHER, STEP_PHASES
 
@@ -32,17 +32,24 @@ def _timing(run: Run, ranks: Sequence[Rank], moved: float) -> Report:
     return {"step_ms": {"median": float(median) * 1e3, "p95": float(p95) * 1e3}, "phases": phases}
 
 
+def _outside_of(run: Run, rank: Rank) -> tuple[float, float, float, float]:
+    steps, outside, steady = rank.steps, rank.outside, run.steady(rank)
+    validation, checkpoint = float(outside["validation"].sum()), float(outside["checkpoint"].sum())
+    if len(steady) and len(run.interludes):
+        # What such a step takes beyond the usual is the scoring or copying that goes with them.
+        extra = np.maximum(steps.seconds - np.median(steady.seconds), 0) * (
+            steps.number > run.warmup
+        )
+        saved = np.isin(steps.number, outside["step"][outside["checkpoint"] > 0])
+        checkpoint += float(extra[saved].sum())
+        validation += float(extra[np.isin(steps.number, outside["step"]) & ~saved].sum())
+    warmup = float(steps.seconds[steps.number <= run.warmup].sum())
+    return rank.startup_s, warmup, validation, checkpoint
+
+
 def _outside(run: Run) -> dict[str, float]:
     """Of the rank that spent most on each."""
-    rows = [
-        (
-            rank.startup_s,
-            rank.steps.seconds[rank.steps.number <= run.warmup].sum(),
-            rank.outside["validation"].sum(),
-            rank.outside["checkpoint"].sum(),
-        )
-        for rank in run.ranks
-    ]
+    rows = [_outside_of(run, rank) for rank in run.ranks]
     most = map(float, np.max(rows or [(0, 0, 0, 0)], axis=0))
     return dict(zip(("startup", "warmup", "validation", "checkpoint"), most, strict=True))
 
@@ -71,50 +78,6 @@ def finding_as_json(finding: Finding) -> Report:
         "summary": finding.summary,
         "advice": finding.advice,
     }
-
-
-def _caveats(run: Run, moved: float) -> list[str]:
-    trained = [rank for rank in run.ranks if len(rank.steps)]
-    unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
-    unsound = [rank.device for rank in trained if not rank.phases_are_sound]
-    earlier = [raised.type for raised in run.other_failures if raised.type != "ChildFailedError"]
-    caveats = [
-        (
-            unloaded,
-            "No DataLoader was seen, so the phases are estimates: making batches counts as "
-            "forward, except where stack samples show it.",
-        ),
-        (moved and not unloaded, "The split between forward and other is estimated from samples."),
-        (
-            unsound,
-            f"The phases are estimates from the host's clock, which cannot see when the "
-            f"{''.join(unsound[:1])} device does its work. Findings that need them are withheld.",
-        ),
-        (
-            run.is_coupled and compares_data_only(run),
-            "Stragglers are looked for in data only: these ranks wait for each other on the "
-            "device in every other phase, where waiting cannot be told from work.",
-        ),
-        (
-            run.attempt > 1,
-            f"The job was restarted, and this covers attempt {run.attempt}."
-            + "".join(f" An earlier one raised {name}." for name in earlier[:1]),
-        ),
-        (
-            0 < len(run.ranks) < run.world_size,
-            f"This covers {len(run.ranks)} of {run.world_size} ranks. To see them all, give "
-            "`stepscope report` every node's directory.",
-        ),
-        (
-            run.other_trainers,
-            f"{run.other_trainers + 1} processes trained as the same rank. This covers the last.",
-        ),
-        (
-            any(rank.recorder == "python" for rank in run.ranks),
-            "The slower pure-Python recorder ran. Reinstall with a C compiler for the native one.",
-        ),
-    ]
-    return [text for applies, text in caveats if applies]
 
 
 def build_report(run: Run, verdict: Verdict) -> Report:
@@ -148,5 +111,5 @@ def build_report(run: Run, verdict: Verdict) -> Report:
             for rank, status in zip(run.ranks, verdict.rank_statuses, strict=True)
         ],
         "findings": [finding_as_json(finding) for finding in verdict.findings],
-        "notes": _caveats(run, moved(None)),
+        "notes": caveats(run, moved(None)),
     }

@@ -1,5 +1,6 @@
 """Where a rank last made progress, and how long it is known to have gone without any."""
 
+import os
 from typing import NamedTuple
 
 from stepscope.core import Process
@@ -19,6 +20,25 @@ class Rest(NamedTuple):
     last_seen: int
     stack: Stack | None
     holds_gil: bool
+
+
+def _has_lost_its_sampler(process: Process) -> bool:
+    threads = [f"/proc/{process.pid}/task/{note['thread']}" for note in process.notes("sampler")]
+    return bool(process.alive and threads and not os.path.exists(threads[-1]))
+
+
+def _usual_stack(samples: Samples, since: int) -> Stack | None:
+    rows = samples.rows[-_RECENT_SAMPLES:]
+    counts = Samples(rows[rows["time"] >= since], samples.stacks).counts()
+    return max(counts, key=lambda item: item[1])[0] if counts else None
+
+
+def with_stuck_worker(rest: Rest, workers: Samples) -> Rest:
+    """A rank that waits for a batch is stuck where its worker is."""
+    stuck = _usual_stack(workers, rest.last_seen - _HEARTBEAT_NS)
+    if rest.stack is None or stuck is None:
+        return rest
+    return rest._replace(stack=Stack(stuck.frames + rest.stack.frames, rest.stack.flags))
 
 
 def find_rest(
@@ -51,12 +71,10 @@ def find_rest(
     else:
         last_seen = max(heartbeat, announced, fate.died_at or 0)
 
+    if process.notes("stopped") or _has_lost_its_sampler(process):
+        last_seen = progress  # It may be training well, unseen.
     is_silent = last_seen - max(heartbeat, progress) > _HEARTBEAT_NS
-    if is_silent:
-        stack = dumps.requested_stack(process)
-    else:
-        counts = Samples(rows[rows["time"] >= progress - 10**6], samples.stacks).counts()
-        stack = max(counts, key=lambda item: item[1])[0] if counts else None
+    stack = dumps.requested_stack(process) if is_silent else _usual_stack(samples, progress - 10**6)
     if fate.raised:
         phase = fate.raised.phase
     return Rest(

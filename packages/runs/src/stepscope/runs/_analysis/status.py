@@ -23,7 +23,8 @@ def rank_status(run: Run, rank: Rank) -> str:
         return "interrupted"
     if fate.running and not fate.raised:
         return "running"
-    if launch and launch.interrupted and not fate.fatal_stack:
+    failed_to_save = fate.raised and fate.raised.phase == "checkpoint"
+    if launch and launch.interrupted and not fate.fatal_stack and not failed_to_save:
         return "interrupted"
     if fate.raised or rank.notes["nan"]:
         return "failed"
@@ -48,7 +49,7 @@ def run_status(run: Run, first_to_die: Rank | None) -> str:
     if "running" in launches | ranks:
         return "running"
     if first_to_die:
-        return rank_status(run, first_to_die)
+        return "killed" if rank_status(run, first_to_die) == "killed" else "failed"
     if ranks:
         launches.discard("unknown")  # The ranks' own word is better than none.
     worst_first = ("interrupted", "killed", "failed", "unknown", "finished")

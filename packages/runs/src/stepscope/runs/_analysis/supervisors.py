@@ -1,9 +1,8 @@
 """What the supervisors of a run saw, and the launchers below them."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from stepscope.core import Process
+from stepscope.core import Process, Recording
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.model import Launch
 
@@ -13,7 +12,8 @@ Key = tuple[str, int]  # a host and a pid
 class Witnesses:
     """Times are on the monotonic clock of the host in question."""
 
-    def __init__(self, processes: Sequence[Process]) -> None:
+    def __init__(self, recording: Recording) -> None:
+        processes = recording.processes
         self.launches: list[Launch] = []
         self.returncodes: dict[Key, int] = {}
         self.deaths: dict[Key, int] = {}
@@ -33,12 +33,21 @@ class Witnesses:
                 for pid, code in note["children"].items():
                     self.returncodes.setdefault((process.host, int(pid)), code)
 
+        self._warnings = recording.warnings
+
+    def has_gaps(self, process: Process, launch: str | None) -> bool:
+        """Whether the note of a clean exit could have been lost."""
+        lost_launch = launch is not None and all(each.id != launch for each in self.launches)
+        notes = str(process.path("notes"))
+        damaged = any(warning.startswith(notes) for warning in self._warnings)
+        return lost_launch or damaged or bool(process.notes("stopped"))
+
     def _add_launch(self, process: Process, note: dict[str, Any]) -> None:
         end = next(iter(process.notes("finished")), None)
         signals = [each["time"] for each in process.notes("signal")]
         since = end["time"] - thresholds.SIGNAL_GRACE_S * 1e9 if end else 0
         if recent := [time for time in signals if time >= since]:
-            self.interruptions[note["id"]] = recent[0]
+            self.interruptions[note["id"]] = recent[-1]
         self.launches.append(
             Launch(
                 id=note["id"],

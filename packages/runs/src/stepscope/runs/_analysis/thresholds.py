@@ -40,6 +40,7 @@ MEMORY_LEAST_READINGS = 8
 SILENCE_S = 30.0
 # A run that ends this soon after a signal to its supervisor was interrupted by it.
 SIGNAL_GRACE_S = 120.0
+SIGNAL_GRACE_STEPS = 3
 
 # A change between two runs counts if it is beyond the noise, and at least this share of a step.
 COMPARE_LEAST_SHARE = 0.02

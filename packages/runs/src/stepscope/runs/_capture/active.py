@@ -25,8 +25,7 @@ def tell(method: Callable[..., T], *arguments: Any) -> T | None:
     except Exception as error:
         if _is_from_signal_handler(error):
             raise
-        watcher.stopped = True
-        watcher.sampler.stop()
+        watcher.give_up()
         get_logger("runs").warning(
             "Stepscope has stopped watching this process, which goes on: %r", error
         )

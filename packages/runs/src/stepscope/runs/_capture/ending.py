@@ -55,11 +55,8 @@ class Ending:
         """Have faulthandler write stacks to the recording, where the script is not using it."""
         if LAUNCH_VARIABLE not in os.environ or self._journal.closed or sys.platform != "linux":
             return
-        path = self._journal.path("stacks")
         try:
-            if not os.path.isdir(os.path.dirname(path)):
-                os.mkdir(os.path.dirname(path))
-            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            file = self._journal.open("stacks")
         except OSError:
             return
         if not faulthandler.is_enabled():
@@ -96,6 +93,9 @@ class Ending:
         )
 
     def write(self, error: BaseException | None, step: int, phase: int) -> None:
+        # torch.multiprocessing.spawn, for one, turns an exception into an exit.
+        if isinstance(error, SystemExit) and error.code:
+            error = error.__context__
         if error is not None and not isinstance(error, SystemExit):
             self.write_exception(error, step, phase)
         self._journal.note("exit", phase=PHASES[phase])

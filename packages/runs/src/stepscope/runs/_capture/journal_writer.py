@@ -1,5 +1,6 @@
 """Writing what the timeline finds into the recording."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -21,7 +22,8 @@ class RunQueue:
     def __init__(self) -> None:
         self._total = 0
         try:
-            self._file = os.open(f"/proc/self/task/{threading.get_native_id()}/schedstat", 0)
+            path = f"/proc/self/task/{threading.get_native_id()}/schedstat"
+            self._file = Journal.set_aside(os.open(path, os.O_RDONLY))
         except OSError:
             self._file = -1
         self.since_last()
@@ -37,7 +39,8 @@ class RunQueue:
 
     def close(self) -> None:
         if self._file >= 0:
-            os.close(self._file)
+            with contextlib.suppress(OSError):  # The script has closed it.
+                os.close(self._file)
             self._file = -1
 
 

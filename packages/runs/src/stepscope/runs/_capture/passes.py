@@ -56,7 +56,8 @@ def judge(passes: Iterable[Pass], last: Pass | None, *, fed: bool) -> None:
     """
     for each in sorted(passes, key=lambda each: each is last):
         if each.calls > 1 and (each.exhausted or each.works_between_fetches):
-            finished_alone = each.is_over and each.works_between_fetches
+            builds_graph = each.ledger.spent[FORWARD]  # A loss summed over the whole pass.
+            finished_alone = each.is_over and each.works_between_fetches and not builds_graph
             each.ledger.is_validation |= each is not last or fed or finished_alone
         if each.calls and not each.ledger.is_validation:
             each.is_training = fed = True

@@ -15,7 +15,7 @@ from stepscope.runs._capture.ending import Ending, uncaught_exception
 from stepscope.runs._capture.loop import Position, has_left_loop
 from stepscope.runs._capture.memory import available_bytes, resident_bytes
 from stepscope.runs._capture.timeline import Timeline
-from stepscope.runs._schema import DATA, IN_MODEL, LEFT_LOOP, PREPARING, STARTUP, TABLES
+from stepscope.runs._schema import DATA, LEFT_LOOP, PREPARING, STARTUP, TABLES
 from stepscope.runs._stacks import Calls, calls_of, summarize_calls
 
 # A short run needs its samples sooner. After this many, they come at the lower rate.
@@ -35,8 +35,8 @@ class Sampler:
         self._journal, self._timeline, self._ending = journal, timeline, ending
         self._sample = journal.table("samples", TABLES["samples"])
         self._memory = journal.table("memory", TABLES["memory"])
-        self._background = Background("stepscope-sampler", self._run)
-        self._thread = self._count = self._ticks = self._last_stack = self._moved = self._ids = 0
+        self._background = Background(self._run)
+        self._thread = self._count = self._ticks = self._moved = self._ids = 0
         self._is_worker = self._named = False
         self._stacks: dict[int, tuple[int, int]] = {}  # A stack's hash, to its id and flags.
         self._by_frames: dict[int, int] = {}
@@ -53,7 +53,8 @@ class Sampler:
         try:
             if not self._is_worker:
                 self._offer_thread_for_dumps()
-            while not stopping.wait(self._pause()):
+            # This thread's end tells the supervisor that the silence which follows is no hang.
+            while not stopping.wait(self._pause()) and not self._journal.closed:
                 self._tick(stopping, chance.uniform(0, _JITTER_S))
         except Exception as error:
             get_logger("runs").warning("Stepscope has stopped sampling stacks: %r", error)
@@ -94,14 +95,12 @@ class Sampler:
         if error := uncaught_exception():  # Other threads may keep the process from exiting.
             self._ending.write_exception(error, self._timeline.steps + 1, phase)
             return
+        timeline = self._timeline
         is_long = now - since > _LONG_GAP_NS
-        left_loop = is_long and has_left_loop(self.last_update, calls)
+        left_loop = is_long and (timeline.is_evaluating or has_left_loop(self.last_update, calls))
         stack, flags = self._identify(calls, LEFT_LOOP * left_loop)
-        # No hook fires in an import, a compilation or a hand-made validation, yet each is work.
-        evaluating = flags & IN_MODEL and stack != self._last_stack and is_long
-        if flags & PREPARING or evaluating:
+        if flags & PREPARING:  # No hook fires in an import or a compilation, yet each is progress.
             self._moved = now
-        self._last_stack = stack
         self._sample(now, (now - max(since, self._moved)) / 1e9, stack, phase)
         if self._ticks % _SAMPLES_PER_MEMORY_READING == 1:
             step = self._timeline.steps

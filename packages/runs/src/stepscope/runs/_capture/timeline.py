@@ -58,8 +58,14 @@ class Timeline:
         self._fed = False
         self._last_span = OTHER
         self._guesses: dict[int, int] = {}
-        self._updated: set[weakref.ref[Any]] = set()
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._updated: set[int] = set()  # A step ends for good when one of these updates again.
+        self._optimizers: dict[int, weakref.ref[Any]] = {}
+
+    @property
+    def is_evaluating(self) -> bool:
+        """Whether a model is in eval mode, with no loader to show its progress."""
+        evaluation = self._evaluation
+        return evaluation is not None and self._ledger is evaluation.ledger
 
     def begin_span(self, phase: int) -> None:
         if phase == BACKWARD:
@@ -140,11 +146,15 @@ class Timeline:
         self._leave_gap(OTHER)
         self.updating = False
         if optimizer is not None and not self.manual:
-            key = weakref.ref(optimizer)
-            again = key not in self._updated and self._joins_last_step(optimizer)
+            key = id(optimizer)  # Not every optimizer can be hashed.
+            known = self._optimizers.get(key)
+            if known is None or known() is not optimizer:
+                again = self._meet(optimizer)
+            else:
+                again = key not in self._updated
             self._updated = self._updated | {key} if again else {key}
             self._complete(again)
-            self._place = id(optimizer)
+            self._place = key
         self._enter_gap(OTHER)
 
     def begin_manual_step(self) -> None:
@@ -167,14 +177,14 @@ class Timeline:
         self._decide()
         return self._own.spent
 
-    def _joins_last_step(self, optimizer: object) -> bool:
-        """A step ends for good only when one of its optimizers updates again."""
-        if optimizer not in self._optimizers:
-            self._optimizers.add(optimizer)
-            self._flags |= NEW_OPTIMIZER
-            if self._flags & NEW_EPOCH:  # That is another training, and not a partner.
-                return False
-        return any(earlier() is not None for earlier in self._updated)
+    def _meet(self, optimizer: object) -> bool:
+        """Whether a new optimizer is a partner in the last step, and not the start of another."""
+        self._optimizers = {key: ref for key, ref in self._optimizers.items() if ref() is not None}
+        has_partner = not self._updated.isdisjoint(self._optimizers)
+        has_own_batch = self.steps > 1 and self._own.spent[DATA] > 0
+        self._optimizers[id(optimizer)] = weakref.ref(optimizer)
+        self._flags |= NEW_OPTIMIZER
+        return has_partner and not has_own_batch
 
     def _complete(self, again: bool) -> None:
         spent, flags = self._own.spent, self._flags

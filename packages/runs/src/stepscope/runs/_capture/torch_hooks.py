@@ -182,6 +182,16 @@ def _hook_modes(module_type: type) -> None:
     _patch(module_type, "eval", _around(lambda *_: True, end_eval))
 
 
+def _keep_scriptable(torch: Any, *wrappers: Any) -> None:
+    """TorchScript knows its built-in functions by their ids."""
+    builtins = torch.jit._builtins._get_builtin_table()
+    assert _undo is not None
+    for wrapper in wrappers:
+        if operator := builtins.get(id(wrapper.__wrapped__)):
+            builtins[id(wrapper)] = operator
+            _undo.append(lambda wrapper=wrapper: builtins.pop(id(wrapper)))  # type: ignore[misc]
+
+
 def _hook_torch(torch: Any) -> None:
     global _is_traced
     _is_traced = torch.compiler.is_dynamo_compiling
@@ -192,6 +202,7 @@ def _hook_torch(torch: Any) -> None:
     _patch(torch.autograd, "backward", _backward)
     _patch(torch, "save", _checkpoint)
     _patch(torch.serialization, "save", lambda _: torch.save)  # They pickle as one function.
+    _keep_scriptable(torch, torch.autograd.backward, torch.save)
     _hook_optimizers(torch)
     _hook_modes(torch.nn.Module)
     if torch.distributed.is_available():
@@ -209,9 +220,6 @@ def _hook_compiler(callbacks: Any) -> None:
 
 
 def _end_child(_: object, __: object, error: BaseException | None) -> None:
-    # torch.multiprocessing.spawn turns a rank's exception into an exit.
-    if isinstance(error, SystemExit) and error.code and error.__context__:
-        error = error.__context__
     tell(Watcher.finish, error)
 
 
@@ -220,7 +228,12 @@ def _hook_children(module: Any) -> None:
     _patch(module.BaseProcess, "run", _around(lambda *_: True, _end_child))
 
 
+def _end_thread(args: tuple[Any, ...], _: object) -> None:
+    tell(Watcher.thread_raised, args[0].exc_value)
+
+
 _HOOKS: dict[str, Callable[[Any], object]] = {
+    "threading": lambda module: _patch(module, "excepthook", _around(_end_thread)),
     "multiprocessing.process": _hook_children,
     "torch": _hook_torch,
     "torch._dynamo.callback": _hook_compiler,

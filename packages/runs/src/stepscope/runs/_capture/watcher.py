@@ -117,6 +117,16 @@ class Watcher:
     def saw_error(self, error: BaseException) -> None:
         self._ending.saw(error, self._timeline.phase)
 
+    def thread_raised(self, error: BaseException | None) -> None:
+        if self._thread == _get_ident() and isinstance(error, Exception):
+            self._ending.write_exception(error, self._timeline.steps + 1, self._timeline.phase)
+
+    def give_up(self) -> None:
+        self.stopped = True
+        self.sampler.stop()
+        if self._awake:
+            self._journal.note("stopped")
+
     def begin_backward(self, roots: Any) -> bool:
         if self._thread != _get_ident() and not self._adopt(trains=True):
             return False

@@ -3,6 +3,7 @@
 import re
 import signal
 
+from stepscope.runs._analysis.findings.hang import timed_out
 from stepscope.runs._analysis.model import Finding, Raised, Rank, Run, Stack, culprit_of
 from stepscope.runs._analysis.status import launch_status, rank_status
 from stepscope.runs._analysis.wording import at, listed, size, who
@@ -28,14 +29,31 @@ def first_to_die(run: Run) -> Rank | None:
     def suspicion(rank: Rank) -> tuple[int, int, int]:
         fate = rank.fate
         if fate.raised:
-            is_echo = len(run.ranks) > 1 and _LOST_A_PEER.search(fate.raised.message)
-            kind = 2 if is_echo else 0
+            kind = 2 if _is_echo(run, rank) else 0
         else:  # With no exit code, it may be the launcher that ended it.
             kind = 1 if fate.returncode is None else 0
         one_host = len({each.host for each in dead}) == 1
         return kind, (fate.died_at or 2**63) if one_host else 0, rank.completed
 
-    return min(dead, key=suspicion, default=None)
+    first = min(dead, key=suspicion, default=None)
+    if first and _is_echo(run, first) and not timed_out(first):
+        return _left_quietly(run, first) or first
+    return first
+
+
+def _is_echo(run: Run, rank: Rank) -> bool:
+    raised = rank.fate.raised
+    return bool(raised and run.world_size > 1 and _LOST_A_PEER.search(raised.message))
+
+
+def _left_quietly(run: Run, echo: Rank) -> Rank | None:
+    """The peer that `echo` lost, if that exited cleanly or was asked to."""
+    for rank in sorted(run.ranks, key=lambda rank: rank.fate.died_at or 2**63):
+        status, died_at = rank_status(run, rank), rank.fate.died_at
+        is_earlier = rank.host == echo.host and died_at and died_at < (echo.fate.died_at or 0)
+        if status == "finished" or (status == "interrupted" and is_earlier):
+            return rank
+    return None
 
 
 def _signal_name(number: int) -> str:
@@ -66,21 +84,26 @@ def of_rank(run: Run, rank: Rank) -> Finding:
     if raised:
         cause = f"raised {_headline(raised)}"
         evidence |= {"exception": raised.type, "message": raised.message}
-        if _LOST_A_PEER.search(raised.message) and run.world_size > 1:
+        if _is_echo(run, rank):
             advice = "That error means that another rank stopped answering. Look there first."
+    elif rank_status(run, rank) == "finished":
+        cause = "left the job early, with no error,"
+        advice = "Give every rank the same number of batches, and have them all stop together."
     elif code is not None and code > 0:
         cause, advice = f"exited with code {code}", "Its own output should say why."
         evidence["exit_code"] = code
     else:
         evidence["signal"] = _signal_name(-code) if code else None
         cause = f"was killed by {evidence['signal']}" if code else "died without a word"
-        advice = "Native code crashed. Check that extensions were built for this torch and driver."
+        advice = "Look in the job's log for who sent that signal."
+        if rank.fate.fatal_stack:
+            advice = "Native code crashed. Check that extensions were built for this torch."
     where = f"in step {step} ({rank.phase})" if len(rank.steps) or rank.phase != "startup" else ""
     summary = (
         f"{who(run, rank.rank)} {cause}{',' * bool(raised)} {where or 'before any step'}{at(line)}."
     )
 
-    is_sigkill = not raised and not rank.fate.fatal_stack and (code is None or code < 0)
+    is_sigkill = code == -9 or (code is None and not raised and not rank.fate.exited)
     if is_sigkill or (raised and _OUT_OF_MEMORY.search(raised.message)):
         advice = _ADVICE_ON_MEMORY
         if is_sigkill:

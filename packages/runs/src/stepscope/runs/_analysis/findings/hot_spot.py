@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +23,7 @@ from stepscope.runs._schema import (
 )
 
 _MOST_RANKS = 16
+_TENSOR_MATH = re.compile(r"@|matmul|einsum|mm\(|conv\d|\bF\.|softmax|attention")
 
 
 def _suspects(samples: Samples) -> list[Samples]:
@@ -45,6 +47,13 @@ def _lower_bound(hits: int, tries: int) -> float:
     return (hits + 2 - spread) / (tries + 4)
 
 
+def _may_be_model(line: Frame, comes_first: bool, times_backward: float) -> bool:
+    """Not all of a model is in modules. A hand-written loss comes after them, and has a backward
+    pass about as long as itself.
+    """
+    return bool(_TENSOR_MATH.search(line.source)) or (not comes_first and times_backward < 2)
+
+
 def _in_rank(steps: Aligned, index: int) -> Iterator[tuple[Frame, int, float]]:
     """Each hot line, with its phase and its seconds a step."""
     own, samples = steps.steps[index], steps.samples(index)
@@ -63,15 +72,13 @@ def _in_rank(steps: Aligned, index: int) -> Iterator[tuple[Frame, int, float]]:
             seconds = float(means[phase]) * len(found) / len(in_phase)
             surely = float(means[phase]) * _lower_bound(len(found), len(in_phase))
             thirds = np.searchsorted(own.end, found.rows["time"]) * 3 // len(own)
-            # A hand-written loss is outside any module too, but it comes after the model, and
-            # has a backward pass about as long.
-            comes_first = len(model) and np.median(found.rows["quiet"]) < np.median(model)
-            may_be_loss = phase == FORWARD and not comes_first and seconds < 2 * means[BACKWARD]
+            comes_first = bool(len(model) and np.median(found.rows["quiet"]) < np.median(model))
+            if phase == FORWARD and _may_be_model(line, comes_first, seconds / means[BACKWARD]):
+                continue
             if (
                 surely >= thresholds.HOT_SPOT_SHARE * means.sum()
                 and seconds >= thresholds.HOT_SPOT_LEAST_S
                 and len(set(thirds)) == 3
-                and not may_be_loss
             ):
                 yield line, phase, seconds
 

@@ -1,6 +1,7 @@
 """`stall`: a few steps took far longer than their neighbours."""
 
 import collections
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,9 +10,18 @@ from numpy.typing import NDArray
 
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.aligned import Aligned
-from stepscope.runs._analysis.model import Finding, Run
+from stepscope.runs._analysis.model import Finding, Run, Samples
 from stepscope.runs._analysis.wording import at, duration, listed
-from stepscope.runs._schema import DATA, IN_MODEL, NEW_EPOCH, OTHER, STEP_PHASES, WAITING, Frame
+from stepscope.runs._schema import (
+    DATA,
+    FORWARD,
+    IN_MODEL,
+    NEW_EPOCH,
+    OTHER,
+    STEP_PHASES,
+    WAITING,
+    Frame,
+)
 
 _MOST_EXAMINED = 200
 _MOST_FINDINGS = 3
@@ -59,28 +69,47 @@ def find(run: Run, steps: Aligned, candidates: NDArray[np.bool_]) -> Iterator[Fi
     columns = np.flatnonzero(candidates & _is_long(seconds - queued, usual))
     columns = np.sort(columns[np.argsort(-seconds[columns])][:_MOST_EXAMINED])
 
+    ordinary = steps.only(~candidates)
     groups = collections.defaultdict(list)
     for column in columns:
         one = Aligned(steps.ranks, [each[column : column + 1] for each in steps.steps])
-        if cause := _cause(run, one, float(seconds[column] - usual[column])):
+        if cause := _cause(run, one, float(seconds[column] - usual[column]), ordinary):
             extra = float(seconds[column] - usual[column] - queued[column])
             groups[cause].append(_Stall(int(one.steps[0].number[0]), extra, float(usual[column])))
     findings = [_describe(run, *cause, stalls) for cause, stalls in groups.items()]
     yield from sorted(findings, key=lambda finding: -finding.lost_s)[:_MOST_FINDINGS]
 
 
-def _cause(run: Run, one: Aligned, extra: float) -> tuple[int | None, int, Frame | None] | None:
+def _model_calls(samples: Samples) -> set[tuple[Frame, ...]]:
+    """The user's stacks from which the model was called."""
+    return {
+        tuple(
+            itertools.takewhile(
+                lambda f: f.function != "forward", (f for f in stack.frames[::-1] if f.is_user)
+            )
+        )
+        for stack, _ in samples.where(samples.flagged(IN_MODEL)).counts()
+    }
+
+
+def _is_evaluation(samples: Samples, phase: int, ordinary: Aligned, index: int) -> bool:
+    """Whether the time went to the model, called from somewhere that training does not call it."""
+    if not len(samples) or samples.flagged(IN_MODEL).mean() < 0.5:
+        return False
+    usual = _model_calls(ordinary.samples(index)) if phase == FORWARD else set()
+    return phase == OTHER or bool(usual and _model_calls(samples) - usual)
+
+
+def _cause(
+    run: Run, one: Aligned, extra: float, ordinary: Aligned
+) -> tuple[int | None, int, Frame | None] | None:
     """The rank, phase and line of one stalled step, or None if it was a hand-made validation."""
     slow = [i for i, each in enumerate(one.steps) if each.seconds[0] > extra / 2]
     phases = {i: int(one.steps[i].phases[0].argmax()) for i in slow}
     samples = {i: one.samples(i) for i in slow}
     busy = [i for i in slow if not len(samples[i]) or samples[i].flagged(WAITING).mean() < 0.5]
     index = (busy or slow)[0]
-    if (
-        phases[index] == OTHER
-        and len(samples[index])
-        and samples[index].flagged(IN_MODEL).mean() > 0.5
-    ):
+    if _is_evaluation(samples[index], phases[index], ordinary, index):
         return None
     is_alone = len(busy) == 1 and (len(one.ranks) > 1 or run.world_size == 1)
     line = one.samples(index, DATA).top_line() if phases[index] == DATA else None

@@ -1,0 +1,74 @@
+"""What a report must say about its own limits."""
+
+import numpy as np
+
+from stepscope.runs._analysis import thresholds
+from stepscope.runs._analysis.findings.straggler import compares_data_only
+from stepscope.runs._analysis.model import Run
+
+
+def caveats(run: Run, moved: float) -> list[str]:
+    trained = [rank for rank in run.ranks if len(rank.steps)]
+    unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
+    unsound = [rank.device for rank in trained if not rank.phases_are_sound]
+    earlier = [raised.type for raised in run.other_failures if raised.type != "ChildFailedError"]
+    steady = [run.steady(rank) for rank in trained]
+    is_brief = any(
+        len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
+        for steps in steady
+    )
+    candidates = [
+        (
+            any(rank.notes["stopped"] for rank in run.ranks),
+            "Stepscope stopped watching after a fault of its own, so this covers only the start.",
+        ),
+        (is_brief, "The steps took too little time in all for their speed to be judged well."),
+        (
+            any(rank.notes["torch"] and not rank.notes["setup"] for rank in trained),
+            "No backward() was seen, so the phases are estimates: computing gradients counts as "
+            "forward or other.",
+        ),
+        (
+            any(
+                np.count_nonzero(rank.outside["validation"]) > len(rank.steps) / 2 + 1
+                for rank in trained
+            ),
+            "Most steps have a stretch in eval mode or over another loader. It counts as "
+            "validation, and not in the step time.",
+        ),
+        (
+            unloaded,
+            "No DataLoader was seen, so the phases are estimates: making batches counts as "
+            "forward, except where stack samples show it.",
+        ),
+        (moved and not unloaded, "The split between forward and other is estimated from samples."),
+        (
+            unsound,
+            f"The phases are estimates from the host's clock, which cannot see when the "
+            f"{''.join(unsound[:1])} device does its work. Findings that need them are withheld.",
+        ),
+        (
+            run.is_coupled and compares_data_only(run),
+            "Stragglers are looked for in data only: these ranks wait for each other on the "
+            "device in every other phase, where waiting cannot be told from work.",
+        ),
+        (
+            run.attempt > 1,
+            f"The job was restarted, and this covers attempt {run.attempt}."
+            + "".join(f" An earlier one raised {name}." for name in earlier[:1]),
+        ),
+        (
+            0 < len(run.ranks) < run.world_size,
+            f"This covers {len(run.ranks)} of {run.world_size} ranks. To see them all, give "
+            "`stepscope report` every node's directory.",
+        ),
+        (
+            run.other_trainers,
+            f"{run.other_trainers + 1} processes trained as the same rank. This covers the last.",
+        ),
+        (
+            any(rank.recorder == "python" for rank in run.ranks),
+            "The slower pure-Python recorder ran. Reinstall with a C compiler for the native one.",
+        ),
+    ]
+    return [text for applies, text in candidates if applies]
