@@ -39,17 +39,17 @@ def run_tests(scratch: Path, arguments: list[str]) -> int:
         UBSAN_OPTIONS=f"{log}:print_stacktrace=1",
     )
     for module in modules:
-        loaded = subprocess.check_output([sys.executable, "-c", IN_USE, module], text=True).strip()
+        check = [sys.executable, "-c", IN_USE, module]
+        loaded = subprocess.run(check, stdout=subprocess.PIPE, text=True, check=False).stdout
         if not Path(loaded).is_relative_to(scratch):
-            sys.exit(f"{module} comes from {loaded}, which is not the sanitized build.")
+            print(f"The sanitized build of {module} did not load. {loaded}", file=sys.stderr)
+            return 1
     pytest = [sys.executable, "-m", "pytest", "-n", "auto", "-k", SELECTION]
-    status = subprocess.call([*pytest, *(arguments or native_packages())])
-    reports = sorted(scratch.glob("report.*"))
-    for report in reports:
-        print(report.read_text(encoding="utf-8", errors="replace"), file=sys.stderr)
-    return status or int(bool(reports))
+    return subprocess.call([*pytest, *(arguments or native_packages())])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="stepscope-sanitize-") as folder:
-        sys.exit(run_tests(Path(folder), sys.argv[1:]))
+        status = run_tests(Path(folder), sys.argv[1:])
+        reports = [file.read_text(errors="replace") for file in Path(folder).glob("report.*")]
+    sys.exit("\n".join(reports) or status)
