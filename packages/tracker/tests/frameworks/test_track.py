@@ -119,12 +119,20 @@ def test_results_are_bit_identical(kind, gpt2):
     assert all(torch.equal(a, b) for a, b in zip(plain, tracked, strict=True))
 
 
-def test_the_gradient_of_prod_is_equal_but_for_rounding():
-    x = torch.randn(50, requires_grad=True)
-    [plain] = torch.autograd.grad(x.prod(), x)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.autograd.grad(x.requires_grad_().prod(), x)[0],
+        torch.linalg.svdvals,
+        torch.linalg.eigvalsh,
+    ],
+)
+def test_what_torch_computes_otherwise_under_a_mode_is_equal_but_for_rounding(function):
+    x = torch.randn(7, 7, dtype=torch.float64)
+    plain = function(x)
     with track():
-        [tracked] = torch.autograd.grad(x.prod(), x)
-    torch.testing.assert_close(tracked, plain, atol=0, rtol=1e-5)
+        tracked = function(x)
+    torch.testing.assert_close(tracked, plain, atol=0, rtol=1e-11)
 
 
 def test_holds_no_tensor_storage_or_module():
@@ -176,6 +184,20 @@ def test_compiled_code_runs_eagerly_inside_and_still_compiles_after():
     assert (only(graph, "tanh").module, compiled) == ("_orig_mod.body.3", [])
     model(torch.randn(3, 4))
     assert len(compiled) == 1
+
+
+def test_the_weights_that_a_branch_of_cond_uses_get_their_gradients():
+    layer, x = nn.Linear(3, 3), torch.ones(3, requires_grad=True)
+
+    def gradients():
+        y = torch.cond(x.sum() > 0, lambda x: layer(x) * 2, lambda x: x.cos(), (x,))
+        return torch.autograd.grad(y.sum(), [x, layer.weight])
+
+    with track() as graph:
+        tracked = gradients()
+        torch.compile(lambda x: x.tanh(), backend=lambda *_: 1 / 0)(x)
+    assert all(map(torch.equal, tracked, gradients()))
+    assert only(graph, "cond").shape == only(graph, "tanh").shape
 
 
 def test_other_threads_are_left_alone():

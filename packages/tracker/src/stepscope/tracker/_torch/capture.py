@@ -17,7 +17,7 @@ from stepscope.tracker._torch.effects import effects_of
 from stepscope.tracker._torch.recorder import Recorder
 
 _running: tuple["Capture", ...] = ()
-_lock = threading.Lock()
+_lock = threading.RLock()
 _process_wide = contextlib.ExitStack()
 
 
@@ -38,6 +38,7 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
         self.recorder = Recorder(model, check_nan, keep_all)
         self.failure: Exception | None = None
         self.thread: int | None = None
+        self.compiling_branches = False
         self._undo = contextlib.ExitStack()
 
     def start(self) -> None:
@@ -59,6 +60,10 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
 
     def on_this_thread(self) -> bool:
         return self.thread == threading.get_ident()
+
+    def ignore_compile_internals(self) -> bool:
+        """Torch asks this of a mode, and compiles nothing beneath one that says no."""
+        return self.compiling_branches
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Recorder]:
@@ -97,7 +102,9 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
 def _report_calls(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def reporting(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        watching = [capture for capture in _running if capture.on_this_thread()]
+        if torch.compiler.is_dynamo_compiling():
+            return call(module, *args, **kwargs)
+        watching = [c for c in _running if c.on_this_thread() and not c.compiling_branches]
         for capture in watching:
             capture.attempt(capture.recorder.modules.enter, module, sys._getframe(1))
         result = None
@@ -111,8 +118,29 @@ def _report_calls(call: Callable[..., Any]) -> Callable[..., Any]:
     return reporting
 
 
-# Global module hooks would do, but with one in place every compiled module warns.
-_module_calls = Patch(torch.nn.Module, "__call__", _report_calls)
+def _allow_compiling(environment: Callable[[], Any]) -> Callable[[], Any]:
+    @contextlib.contextmanager
+    def allowing() -> Iterator[None]:
+        # The lock keeps other threads from changing the stance that this one will put back.
+        with _lock, contextlib.ExitStack() as undo:
+            if _running:
+                undo.enter_context(torch.compiler.set_stance("default"))
+            for capture in _running:
+                if capture.on_this_thread() and not capture.compiling_branches:
+                    capture.compiling_branches = True
+                    undo.callback(setattr, capture, "compiling_branches", False)
+            with environment():
+                yield
+
+    return allowing
+
+
+_PATCHES = (
+    # Global module hooks would do, but with one in place every compiled module warns.
+    Patch(torch.nn.Module, "__call__", _report_calls),
+    # Uncompiled, `torch.cond` and its kin give no gradient to the weights that a branch uses.
+    Patch(*internals.BRANCH_COMPILATION, _allow_compiling),
+)
 
 
 def _join(capture: Capture) -> None:
@@ -121,8 +149,9 @@ def _join(capture: Capture) -> None:
         if not _running:
             # A compiled function that meets a dispatch mode is never compiled again.
             _process_wide.enter_context(torch.compiler.set_stance("force_eager"))
-            _module_calls.apply()
-            _process_wide.callback(_module_calls.undo)
+            for patch in _PATCHES:
+                patch.apply()
+                _process_wide.callback(patch.undo)
         _running += (capture,)
 
 
@@ -140,7 +169,7 @@ def _abandon_in_child() -> None:
     for capture in _running:
         capture.thread = None
         internals.leave(capture)
-    _running, _lock = (), threading.Lock()
+    _running, _lock = (), threading.RLock()
     _process_wide.close()
 
 

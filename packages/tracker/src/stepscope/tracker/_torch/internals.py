@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import torch
+from torch._higher_order_ops import utils as _higher_order
 from torch.utils import _python_dispatch, _pytree
 
 DispatchMode: Any = _python_dispatch.TorchDispatchMode
@@ -13,6 +14,8 @@ ENGINE_FILE = os.path.join(FOLDER, "autograd", "graph.py")
 CHECKPOINT_FILE = os.path.join(FOLDER, "utils", "checkpoint.py")
 OPTIMIZER_FILE = os.path.join(FOLDER, "optim", "optimizer.py")
 SCALER_FILE = os.path.join(FOLDER, "amp", "grad_scaler.py")
+# The context in which `torch.cond` and its kin have their branches compiled: a module and a name.
+BRANCH_COMPILATION = _higher_order, _higher_order._set_compilation_env.__name__
 
 running_autograd_node: Any = torch._C._current_autograd_node
 next_sequence_number: Any = torch._C._autograd._get_sequence_nr
