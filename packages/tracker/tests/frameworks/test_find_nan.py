@@ -64,6 +64,9 @@ def test_the_story_gives_operation_module_line_ranges_and_spread(line, options):
         (lambda x: x.sum() / (x > 5).sum(), [1.0], "div", "division by 0\n"),
         (lambda x: x * x.log(), [0.0, 1.0], "log", "log of 0"),
         (lambda x: x.acos(), [1.5], "acos", "outside -1 to 1"),
+        (lambda x: x**0.5, [-1.0], "pow", "a negative number to a fractional power"),
+        (lambda x: x[x > 5].mean(), [1.0], "mean", "the mean of no elements"),
+        (lambda x: functional.cross_entropy(x, torch.tensor(-100)), [1.0], "nll_loss", "ignored"),
         (lambda x: x * NAN, [1.0], "mul", "Python number nan"),
         (lambda x: (x.to_sparse() * 1e38).to_dense(), [1e3], "mul", "overflow"),
         (lambda x: (x * 1j / 0).abs(), [0.0], "div", "complex64"),
@@ -288,6 +291,29 @@ def test_an_overflow_beside_a_mask_takes_the_blame():
     mask = [[0.0, -INF]]
     assert search(lambda x, m: (x.exp() + m).softmax(-1), [[100.0, 1.0]], mask).op == "exp"
     assert search(lambda x, m: (x + m).exp(), [[100.0, 1.0]], mask).op == "exp"
+
+
+@pytest.mark.parametrize("overflows_at", [[300.0, 1.0], [1.0, 300.0]])
+@pytest.mark.parametrize("masking", [torch.log, lambda keep: (1 - keep) * -1e9])
+def test_a_mask_made_by_arithmetic_takes_no_blame_for_an_overflow(masking, overflows_at):
+    def attend(x):
+        mask = masking(torch.tensor([1.0, 0.0])).half()
+        return (x.half().square() + mask).softmax(0)
+
+    origin = search(attend, overflows_at)
+    assert origin.op == "pow"
+    assert "second origin" not in str(origin)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_missing_labels_that_where_leaves_out_take_no_blame(swapped):
+    def loss(labels, x):
+        known, error, fallback = ~labels.isnan(), labels - x, x.log()
+        return fallback.where(~known, error) if swapped else error.where(known, fallback)
+
+    origin = search(loss, [1.0, NAN], [1.0, -1.0])
+    assert origin.op == "log"
+    assert "second origin" not in str(origin)
 
 
 def test_a_target_on_a_masked_class_blames_the_loss():

@@ -13,6 +13,7 @@ from stepscope.tracker._regions import contents
 
 # Operations through which a program puts an infinity in place on purpose.
 _FILLS = ("fill", "full", "scalar_tensor", "where", "pad", "scatter", "threshold")
+_ADDS = ("add", "baddbmm", "to", "clone")
 _MIXES = ("mm", "matmul", "linear", "convolution", "norm")
 
 
@@ -41,6 +42,8 @@ class Tracer:
         starts = self._bad_contents(bad)
         towards: dict[Value, Value | None] = dict.fromkeys(starts)
         waiting, firsts = deque(starts), []
+        # Values on their way into a softmax or the like, to which their −inf would do no harm.
+        sheltered: set[Value] = set()
         while waiting:
             value = waiting.popleft()
             causes = self._causes(value)
@@ -50,6 +53,10 @@ class Tracer:
                 if cause not in towards:
                     towards[cause] = value
                     waiting.append(cause)
+                    if _shelters(value, value in sheltered):
+                        sheltered.add(cause)
+        harmful = [v for v in firsts if not (v in sheltered and _only_minus_infinity(v))]
+        firsts = harmful or firsts
         first, *others = sorted(firsts, key=lambda value: value.op.index if value.op else -1)
         path = [first]
         while (following := towards[path[-1]]) is not None:
@@ -93,8 +100,8 @@ class Tracer:
         mixes = any(word in value.op.name for word in _MIXES) and value.op.name != "baddbmm"
         suspects = [
             parent
-            for position, read in enumerate(value.op.inputs)
-            if read.bad and not (position >= harmless_from and _only_minus_infinity(read))
+            for position, read in _bad_reads(value.op)
+            if not (position >= harmless_from and _only_minus_infinity(read))
             for parent in self._bad_contents(read)
             if not self.is_mask(parent) or (mixes and _from_outside(parent))
         ]
@@ -109,8 +116,8 @@ class Tracer:
 
     def _bad_parents(self, value: Value) -> list[Value]:
         if value not in self._parents:
-            reads = [read for read in value.op.inputs if read.bad] if value.op else []
-            self._parents[value] = [part for read in reads for part in self._bad_contents(read)]
+            reads = _bad_reads(value.op) if value.op else []
+            self._parents[value] = [part for _, read in reads for part in self._bad_contents(read)]
         return self._parents[value]
 
     def _bad_contents(self, bad: Value) -> list[Value]:
@@ -141,6 +148,11 @@ def _tamed(read: Value) -> Range | None:
     return None if read.bad else read.range
 
 
+def _bad_reads(op: Op) -> list[tuple[int, Value]]:
+    """The inputs whose NaN or Inf the operation used, with their positions."""
+    return [(at, read) for at, read in enumerate(op.inputs) if read.bad and at != op.unused]
+
+
 def _takes_minus_infinity_from(op: Op) -> int:
     """The position from which on −inf is an ordinary input to `op`."""
     gradient = "backward" in op.name  # Then the incoming gradient comes first.
@@ -149,6 +161,15 @@ def _takes_minus_infinity_from(op: Op) -> int:
     if "softmax" in op.name or op.name.rstrip("_") in ("exp", "exp2", "logsumexp", "sigmoid"):
         return 0 + gradient
     return len(op.inputs)
+
+
+def _shelters(value: Value, sheltered: bool) -> bool:
+    """Whether −inf in the causes of `value` is harmless, given whether it is in `value`."""
+    assert value.op is not None, "only an operation's result has causes"
+    if _takes_minus_infinity_from(value.op) == 0:
+        return True
+    # Other operations, such as a product with 0, may turn −inf into something worse.
+    return sheltered and (_only_minus_infinity(value) or value.op.name.rstrip("_") in _ADDS)
 
 
 def _from_outside(value: Value) -> bool:

@@ -79,7 +79,8 @@ class Op:
 
     A ``view`` shows its input's memory anew. A ``merge`` is no operation of torch's: it joins a
     tensor as it was, its first input, with what has since been written to it through other views.
-    `constant` is a non-finite Python number among the arguments.
+    `constant` is a non-finite Python number among the arguments. `unused` is the position of an
+    input whose NaN and Inf were all left out of the result.
     """
 
     name: str
@@ -89,6 +90,7 @@ class Op:
     index: int
     role: Literal["compute", "view", "merge"] = "compute"
     constant: float | None = None
+    unused: int | None = None
 
 
 class Name(NamedTuple):

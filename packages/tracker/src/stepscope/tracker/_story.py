@@ -85,6 +85,8 @@ def reason(trail: Trail) -> str | None:
     if any(read.bad for read in op.inputs):
         masked_row = name in ("softmax", "log_softmax") and made.range.nan
         return "a row is fully masked: all of it is -inf" if masked_row else None
+    if name == "mean" and 0 in op.inputs[0].spec.shape:
+        return "the mean of no elements"
     if len(spans) != len(op.inputs) or not spans:
         return None
     return _arithmetic(name, spans, made)
@@ -92,6 +94,10 @@ def reason(trail: Trail) -> str | None:
 
 def _arithmetic(name: str, spans: list[Range], made: Value) -> str | None:
     nan = made.range is not None and made.range.nan
+    if name in ("nll_loss", "nll_loss2d") and nan and len(spans) == 2:
+        return "every target is ignored, so the mean is of no elements"
+    if name == "pow" and nan and not made.spec.dtype.startswith("complex"):
+        return "a negative number to a fractional power"
     if name in _DOMAINS:
         low, high = _DOMAINS[name]
         if not nan:

@@ -26,7 +26,7 @@ def spread(value: Value) -> str:
     """What is known of the numbers in `value`."""
     ends = value.range
     if ends is None:
-        return "range not known"
+        return "empty" if 0 in value.spec.shape else "range not known"
     if ends.nan:
         return "holds NaN"
     if ends.low == ends.high:

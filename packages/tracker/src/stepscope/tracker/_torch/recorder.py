@@ -174,6 +174,8 @@ class Recorder:
         """Before an operation can be blamed, see that its inputs were sound, and still are."""
         self._measure_inputs(begun)
         inputs = list(begun.op.inputs)
+        if begun.op.name == "where" and sum(value.bad for value in inputs) == 2:
+            begun.op.unused = self._harmless_branch(*begun.read)
         if begun.written or any(value.bad for value in inputs):
             return
         for position, tensor in enumerate(begun.read):
@@ -181,6 +183,14 @@ class Recorder:
             if span is not None and not span.finite:
                 inputs[position] = replace(inputs[position], op=None, range=span, name=CHANGED)
         begun.op.inputs = tuple(inputs)
+
+    def _harmless_branch(self, condition: torch.Tensor, *branches: torch.Tensor) -> int | None:
+        """The position of the input of `where` from which only finite elements were taken."""
+        with internals.unobserved(), torch.no_grad():
+            first, second = branches
+            taken = torch.where(condition, first, 0), torch.where(condition, 0, second)
+        spans = enumerate(map(self._gauge.measure, taken), start=1)
+        return next((position for position, span in spans if span and span.finite), None)
 
     def _merge(self, parts: list[Value]) -> Value:
         last = parts[-1].op
