@@ -118,3 +118,9 @@ def test_unprintable_and_endless_text_is_made_fit_to_show(svg_lines, tmp_path):
 def test_importing_the_package_imports_no_framework():
     code = "import sys, stepscope.tracker.plugin; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("inputs", ["read train.csv", Variable(1)])
+def test_a_label_or_one_variable_in_place_of_the_inputs_is_refused(inputs):
+    with pytest.raises(TypeError, match="inputs must be a list of variables"):
+        Tracker(inputs)

@@ -14,6 +14,11 @@ class Tracker:
     """
 
     def __init__(self, inputs: Iterable["Variable"] = (), label: str | None = None) -> None:
+        if isinstance(inputs, str | Variable):
+            raise TypeError(
+                f"inputs must be a list of variables, not a {type(inputs).__name__}: "
+                'write Tracker([a, b], "label") or Tracker(label="label")'
+            )
         self.id = f"tracker_{next(_serial)}"
         self.inputs = list(inputs)
         self.label = label
