@@ -50,6 +50,17 @@ def test_an_example_runs_only_where_its_needs_are_met(project, monkeypatch):
     assert built.warnings == ""
 
 
+def test_a_dotted_module_is_looked_for_whole_and_not_imported(project):
+    project.write({"vendor/cloud/__init__.py": "1 / 0", "vendor/cloud/store.py": ""})
+    examples = {
+        "plot_a": example('["vendor.cloud.store"]'),
+        "plot_b": example('["sphinx.absent", "vendor.cloud.store.deeper"]'),
+    }
+    built = gallery(project, examples).build()
+    assert outcome(built, "plot_a") == "ran"
+    assert outcome(built, "plot_b") == "sphinx.absent and vendor.cloud.store.deeper"
+
+
 def test_the_note_goes_once_the_driver_lists_a_gpu(project, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     assert (

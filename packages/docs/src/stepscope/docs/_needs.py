@@ -1,5 +1,6 @@
 """Whether this machine has what an example needs. Nothing that is asked about gets imported."""
 
+import importlib.machinery
 import importlib.metadata
 import importlib.util
 import os
@@ -19,10 +20,18 @@ def is_available(need: str) -> bool:
     try:
         return wanted.specifier.contains(importlib.metadata.version(wanted.name), prereleases=True)
     except importlib.metadata.PackageNotFoundError:
-        # Looking for a dotted name would import its parent.
-        module = importlib.util.find_spec(wanted.name.partition(".")[0])
-        # Any folder on the path passes for a namespace package, which has no origin.
-        return bool(module and module.origin and not wanted.specifier)
+        return not wanted.specifier and _has_module(wanted.name)
+
+
+def _has_module(name: str) -> bool:
+    """Goes folder by folder, since `find_spec` of a dotted name would import its parents."""
+    top, *parts = name.split(".")
+    module = importlib.util.find_spec(top)
+    for part in parts:
+        folders = list(module.submodule_search_locations or ()) if module else []
+        module = importlib.machinery.PathFinder.find_spec(part, folders)
+    # Any folder on the path passes for a namespace package, which has no origin.
+    return bool(module and module.origin)
 
 
 def _has_gpu() -> bool:
