@@ -84,11 +84,13 @@ def test_the_rank_that_died_first_is_named(shell, planted, fault, status):
 
 
 def test_an_elastic_restart_is_a_new_attempt(shell, planted):
+    # With a shared store, gloo may read the last attempt's addresses and fail to connect.
+    shell.env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     shell("run", "--out", "out", *TWO_RANKS, "--max-restarts", "1", "planted.py", "raise")
     report = shell.report()
     assert (report["status"], report["attempt"], len(report["ranks"])) == ("finished", 2, 2)
     assert (report["steps"], report["findings"]) == (60, [])
-    assert "earlier one raised" in " ".join(report["notes"])
+    assert "earlier one raised ValueError" in " ".join(report["notes"])
 
 
 @pytest.mark.parametrize("directories", [("out", "out"), ("a", "b")])

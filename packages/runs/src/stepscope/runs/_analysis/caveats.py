@@ -5,13 +5,15 @@ import numpy as np
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.findings.straggler import compares_data_only
 from stepscope.runs._analysis.model import Run
+from stepscope.runs._schema import WAITING
 
 
 def caveats(run: Run, moved: float) -> list[str]:
     trained = [rank for rank in run.ranks if len(rank.steps)]
     unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
     unsound = [rank.device for rank in trained if not rank.phases_are_sound]
-    earlier = [raised.type for raised in run.other_failures if raised.type != "ChildFailedError"]
+    # An error from within communication is the echo of another's, or the launcher's own report.
+    earlier = [raised.type for raised in run.other_failures if not raised.stack.flags & WAITING]
     steady = [run.steady(rank) for rank in trained]
     is_brief = any(
         len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
