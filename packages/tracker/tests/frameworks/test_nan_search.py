@@ -262,3 +262,21 @@ def test_ddp_blames_the_operation_on_its_rank_and_the_all_reduce_on_the_other(tm
         "0 3 c10d::allreduce_ True",
         "1 3 sqrt False",
     ]
+
+
+def test_a_search_can_start_and_stop_inside_a_compiled_step():
+    search, keys = NanSearch(), torch._C._dispatch_tls_local_include_set()
+    last_act = torch._dynamo.eval_frame._maybe_set_eval_frame
+
+    @torch.compile(backend="eager")
+    def step(hook):
+        hook()
+
+    step(torch.compiler.disable(search.start))
+    try:
+        origin = search.before_backward(torch.zeros(1).log())
+    finally:
+        step(torch.compiler.disable(search.stop))
+    assert origin.op == "log"
+    assert torch._C._dispatch_tls_local_include_set() == keys
+    assert torch._dynamo.eval_frame._maybe_set_eval_frame is last_act

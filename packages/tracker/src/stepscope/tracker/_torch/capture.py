@@ -13,6 +13,7 @@ import torch
 from stepscope.core import StepscopeError, get_logger
 from stepscope.core.plugin import Patch
 from stepscope.tracker._torch import internals
+from stepscope.tracker._torch.compiled_calls import keep_modes_past_return
 from stepscope.tracker._torch.effects import effects_of
 from stepscope.tracker._torch.recorder import Recorder
 
@@ -47,6 +48,7 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
         # Autograd numbers its nodes per thread, so backward has to stay on this one.
         self._undo.enter_context(torch.autograd.set_multithreading_enabled(False))
         self._undo.callback(internals.leave, self.__enter__())
+        keep_modes_past_return()
 
     def stop(self) -> None:
         if self.thread is None:
@@ -55,6 +57,7 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
             raise StepscopeError("Tracking must stop on the thread that started it.")
         self.thread = None
         self._undo.close()
+        keep_modes_past_return()
         _quit(self)
         self.attempt(self.recorder.finish)
 

@@ -1,9 +1,11 @@
 """Every private name of torch's that the tracker uses. The tests pin what each one does."""
 
 import os
+from types import FrameType
 from typing import Any
 
 import torch
+from torch._dynamo import eval_frame as _eval_frame
 from torch._higher_order_ops import utils as _higher_order
 from torch.utils import _python_dispatch, _pytree
 
@@ -16,6 +18,7 @@ OPTIMIZER_FILE = os.path.join(FOLDER, "optim", "optimizer.py")
 SCALER_FILE = os.path.join(FOLDER, "amp", "grad_scaler.py")
 # The context in which `torch.cond` and its kin have their branches compiled: a module and a name.
 BRANCH_COMPILATION = _higher_order, _higher_order._set_compilation_env.__name__
+LAST_ACT_OF_COMPILED_CALL = _eval_frame, "_maybe_set_eval_frame"
 
 running_autograd_node: Any = torch._C._current_autograd_node
 next_sequence_number: Any = torch._C._autograd._get_sequence_nr
@@ -66,6 +69,17 @@ def unwrapped(tensor: Any) -> list[torch.Tensor]:
         return [tensor]
     parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
     return [plain for part in parts if isinstance(part, torch.Tensor) for plain in unwrapped(part)]
+
+
+def is_compiled_call(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(_eval_frame)
+
+
+def match_keys_to_modes() -> None:
+    """Switch dispatch to Python on if this thread has a mode, and otherwise off."""
+    native: Any = torch._C
+    for key in native.DispatchKey.Python, native.DispatchKey.PythonTLSSnapshot:
+        native._dispatch_tls_set_dispatch_key_included(key, native._len_torch_dispatch_stack() > 0)
 
 
 def leave(mode: Any) -> None:
