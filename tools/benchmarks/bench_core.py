@@ -7,7 +7,7 @@ tool attached. The recording is on the local disk. Imports are the best of 15 fr
 import tempfile
 from collections.abc import Iterator
 
-import nvtx
+import nvtx  # type: ignore[import-untyped]
 from measure import Row, best_seconds, import_seconds
 
 from stepscope.core import record

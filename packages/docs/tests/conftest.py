@@ -83,6 +83,9 @@ class Project:
         """Build as a new process would: the project's modules are imported afresh."""
         log, read, path = io.StringIO(), [], list(sys.path)
         output = self.root.with_name(f"{self.root.name}-built")
+        # Another suite may have imported a library that has the name of one of these modules.
+        own = {file.stem for file in self.root.iterdir()}
+        hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in own}
         try:
             with patch_docutils(self.docs), docutils_namespace(), warnings.catch_warnings():
                 # Frameworks and themes warn of their own affairs. Stepscope's code must not.
@@ -95,6 +98,7 @@ class Project:
         finally:
             sys.path[:] = path
             self._forget_modules()
+            sys.modules.update(hidden)
         return Built(output / builder, log.getvalue(), read)
 
     def _forget_modules(self):

@@ -100,6 +100,21 @@ def test_find_nan_lets_a_scalers_overflows_pass(shell):
     assert shell.report()["findings"][0]["location"] == "train.py:15"
 
 
+def test_find_nan_blames_a_bad_sample_on_the_data(shell):
+    script = shell.script("""
+        import torch
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        for x in torch.utils.data.DataLoader(torch.tensor([[1.0], [torch.nan]]), num_workers=1):
+            model(x).sum().backward()
+            optimizer.step()
+    """)
+    shell("run", "--out", "out", "--find-nan", script)
+    (finding,) = shell.report()["findings"]
+    assert (finding["step"], finding["evidence"]["op"]) == (2, "input")
+    assert "samples" in finding["advice"]
+
+
 def test_memory_that_grows_with_the_steps_is_found(shell, planted):
     shell("run", "--out", "out", "planted.py", "leak")
     (finding,) = [each for each in shell.report()["findings"] if each["kind"] != "hot-spot"]

@@ -114,7 +114,7 @@ class Applied:
 
 
 def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
-    """Make linear layers of `model` run through `linear`, each inside its scopes.
+    """Make linear layers of `model` run through `linear`, each inside its scopes::
 
         apply(model, {"lm_head": OptionsScope(serial_factor=8), "*.mlp": OptionsScope(amp=0.1)})
 

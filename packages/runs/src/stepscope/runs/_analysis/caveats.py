@@ -8,14 +8,14 @@ from stepscope.runs._analysis.model import Run
 from stepscope.runs._schema import WAITING
 
 
-def caveats(run: Run, moved: float) -> list[str]:
+def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
     trained = [rank for rank in run.ranks if len(rank.steps)]
     unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
     unsound = [rank.device for rank in trained if not rank.phases_are_sound]
     # An error from within communication is the echo of another's, or the launcher's own report.
     earlier = [raised.type for raised in run.other_failures if not raised.stack.flags & WAITING]
     steady = [run.steady(rank) for rank in trained]
-    is_brief = any(
+    is_brief = not has_findings and any(
         len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
         for steps in steady
     )

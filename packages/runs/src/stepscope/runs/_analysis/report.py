@@ -111,5 +111,5 @@ def build_report(run: Run, verdict: Verdict) -> Report:
             for rank, status in zip(run.ranks, verdict.rank_statuses, strict=True)
         ],
         "findings": [finding_as_json(finding) for finding in verdict.findings],
-        "notes": caveats(run, moved(None)),
+        "notes": caveats(run, moved(None), bool(verdict.findings)),
     }

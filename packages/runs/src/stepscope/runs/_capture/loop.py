@@ -5,6 +5,8 @@ A minute of silence in the loop is a hang. After it, or between two epochs, it i
 
 import dis
 import functools
+import itertools
+import sys
 from collections.abc import Iterable
 from types import CodeType, FrameType
 
@@ -22,6 +24,10 @@ def positions_of(frame: FrameType | None) -> list[Position]:
 @functools.lru_cache(maxsize=256)
 def _lines_of_loop_around(code: CodeType, offset: int) -> range | None:
     instructions = list(dis.get_instructions(code))
+    if sys.version_info >= (3, 12):  # Exception handlers come last, and jump back without looping.
+        instructions = list(
+            itertools.takewhile(lambda i: i.opname != "PUSH_EXC_INFO", instructions)
+        )
     jumps = [(i.argval, i.offset) for i in instructions if "BACKWARD" in i.opname]
     # Each branch of a loop's body may have its own jump back to the top.
     top = max((target for target, source in jumps if target <= offset <= source), default=None)

@@ -1,10 +1,9 @@
 """`--find-nan`: tracking each step's operations, and stopping at the first NaN or Inf."""
 
-import contextlib
 import os
 from typing import Any
 
-from stepscope.core import StepscopeError
+from stepscope.core import StepscopeError, get_logger
 from stepscope.core.plugin import Journal, rank
 
 
@@ -45,9 +44,11 @@ class NanHunt:
             return
         search, picture = self._search, None
         self.stop()
-        with contextlib.suppress(StepscopeError):  # With no Graphviz, the story is still told.
+        try:
             path = os.path.join(self._journal.directory, f"nan-rank{rank()}.svg")
             picture = os.path.basename(search.draw(path))
+        except StepscopeError as error:  # With no Graphviz, the story is still told.
+            get_logger("runs").warning("%s", error)
         self._journal.note(
             "nan",
             step=step,

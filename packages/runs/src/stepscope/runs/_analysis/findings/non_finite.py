@@ -9,6 +9,16 @@ from stepscope.runs._analysis.wording import at
 from stepscope.runs._schema import Frame
 
 
+_KEEP_IN_RANGE = "Keep that operation's inputs within its domain and its dtype's range."
+_STATE_ADVICE = "Check the checkpoint and the initialisation, or search from an earlier step."
+_ARRIVALS = {  # Values that were bad before any tracked operation read them.
+    "input": ("an input, first read", "Look at that step's samples, and how they are prepared."),
+    "weight": ("a weight, first read", _STATE_ADVICE),
+    "buffer": ("a buffer, first read", _STATE_ADVICE),
+    "changed": ("a write outside torch, first read", "Look at NumPy code and custom kernels."),
+}
+
+
 def _onset(rank: Rank) -> tuple[int, int, float] | None:
     """The last step seen finite (or 0), the first seen bad since, and its value."""
     bad = ~np.isfinite(rank.loss["value"])
@@ -29,11 +39,12 @@ def _traced(run: Run, rank: Rank) -> Finding:
     options = ", ".join(f"{name}={value}" for name, value in note["options"].items())
     picture = f" The picture is {note['picture']} in the recording." if note["picture"] else ""
     keys = ("op", "module", "phase", "options", "story", "picture")
+    source, advice = _ARRIVALS.get(note["op"], (note["op"], _KEEP_IN_RANGE))
     return Finding(
         "non-finite",
-        f"A NaN or Inf came from {note['op']}{module}{at(line)}, in step {note['step']} "
+        f"A NaN or Inf came from {source}{module}{at(line)}, in step {note['step']} "
         f"({note['phase']}){where}{f', under {options}' * bool(options)}.",
-        f"Keep that operation's inputs within its domain and its dtype's range.{picture}",
+        advice + picture,
         rank=rank.rank,
         step=note["step"],
         line=line,
