@@ -3,8 +3,8 @@
 A DataLoader, a two-layer model and SGD, on one thread, with everything on. For tiny steps, each
 tool runs the script three times in turn, and the figure is its fastest block of 400 steps less
 plain Python's. TraceML runs with its aggregator on loopback, and with each step marked, as it
-needs for a plain loop. For long steps, blocks of 25 under `monitor()` alternate with plain ones in
-one process, and the figure is the median of 40 ratios; stacks are then sampled at the higher rate
+needs for a plain loop. For long steps, blocks of 100 under `monitor()` alternate with plain ones in
+one process, and the figure is the median of 20 ratios; stacks are then sampled at the higher rate
 of a run's first seconds. Bytes are all of the recording but the page.
 """
 
@@ -57,16 +57,16 @@ def tiny_steps() -> Iterator[Row]:
 
 
 def long_steps() -> Row:
-    train = watched_loop.make_loop(896)
+    train = watched_loop.make_loop(1024)
     plain, ours, profiler = [], [], []
     with tempfile.TemporaryDirectory() as folder:
-        for round_ in range(40):
-            plain.append(train(25))
+        for round_ in range(20):
+            plain.append(train(100))
             with monitor(Path(folder, str(round_))):
-                ours.append(train(25) / plain[-1] - 1)
-            if round_ % 2:
+                ours.append(train(100) / plain[-1] - 1)
+            if round_ % 4 == 0:
                 with torch.profiler.profile():
-                    profiler.append(train(25) / plain[-1] - 1)
+                    profiler.append(train(100) / plain[-1] - 1)
     added = statistics.median(ours)
     return Row(
         f"Added to a step of {statistics.median(plain) * 1e3:.0f} ms",

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "label.h"
+#include "rows.h"
 #include "stream.h"
 
 typedef struct {
@@ -295,10 +296,13 @@ PyMODINIT_FUNC PyInit__native(void) {
     }
     handle_type = (PyTypeObject *)PyType_FromSpec(&handle_spec);
     PyObject *capsule = handle_type ? PyCapsule_New(&api, STEPSCOPE_RECORDER_CAPSULE, NULL) : NULL;
-    if (capsule == NULL || PyModule_AddType(module, handle_type) < 0 ||
+    PyObject *rows_type = capsule ? PyType_FromSpec(&rows_spec) : NULL;
+    if (rows_type == NULL || PyModule_AddObjectRef(module, "Rows", rows_type) < 0 ||
+        PyModule_AddType(module, handle_type) < 0 ||
         PyModule_AddObjectRef(module, "api", capsule) < 0) {
         Py_CLEAR(module);
     }
+    Py_XDECREF(rows_type);
     Py_XDECREF(capsule);
     return module;
 }

@@ -52,15 +52,14 @@ static int create_file(char *path) {
     return open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
-/* A store to a mapped page with no disk behind it raises SIGBUS, so reserve the space first. */
-static int reserve(int file, size_t size) {
+int storage_reserve(int file, size_t start, size_t size) {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && start + size > limit.rlim_cur) {
         return EFBIG; /* Trying would raise SIGXFSZ. */
     }
     int error;
     do {
-        error = posix_fallocate(file, 0, (off_t)size);
+        error = posix_fallocate(file, (off_t)start, (off_t)size);
     } while (error == EINTR);
     return error;
 }
@@ -83,7 +82,7 @@ static int map_segment(Storage *storage, size_t words) {
         return errno;
     }
     char *memory = MAP_FAILED;
-    error = reserve(file, size);
+    error = storage_reserve(file, 0, size);
     if (!error) {
         memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         error = memory == MAP_FAILED ? errno : 0;

@@ -31,6 +31,9 @@ typedef struct {
     size_t queued;
 } Storage;
 
+/* A store to a mapped page with no disk behind it raises SIGBUS, so reserve the space first. */
+int storage_reserve(int file, size_t start, size_t size);
+
 /* Moves on to fresh, zeroed room for at least `words`. */
 int storage_advance(Storage *storage, size_t words);
 

@@ -17,7 +17,7 @@ from stepscope.core.plugin import *
 def recorder(request, monkeypatch):
     """Each recorder in turn, in this process and in its children."""
     module = importlib.import_module(f"stepscope.core._{request.param}")
-    for user in ("_session", "_log_capture"):
+    for user in ("_session", "_log_capture", "_journal"):
         monkeypatch.setattr(f"stepscope.core.{user}.backend", module)
     monkeypatch.setenv("STEPSCOPE_PURE_PYTHON", str(int(request.param == "twin")))
     return module

@@ -11,10 +11,10 @@ from stepscope.core.plugin import Label, current_journal
 DEATHS = ["os.kill(os.getpid(), 9)", "os._exit(1)", "import ctypes; ctypes.string_at(0)"]
 FLOOD = """
 with record("{}"):
-    label, row = Label("x"), current_journal().table("t", {{"a": "q"}})
+    label, row = Label("x"), current_journal().table("steps", {{"a": "q"}})
     for number in range(150_000):
         mark(label, number)
-    row(1)
+        row(number)
 print("went on")
 """
 
@@ -27,6 +27,13 @@ def test_everything_written_before_a_sudden_death_is_readable(recorder, python, 
             for number in range(5000):
                 begin(Label("x"), number)
                 end(Label("x"))
+            append = current_journal().table("steps", {{"step": "I", "end": "q", "span": "f"}})
+            for number in range(1, 20_001):
+                append(number, number, 0)
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            append(20_001, 20_001, 0)
             current_journal().note("last", words=1)
             {death}
     """)
@@ -35,6 +42,8 @@ def test_everything_written_before_a_sudden_death_is_readable(recorder, python, 
     (process,) = recording.processes
     *closed, last = process.events()
     assert [event.value for event in closed] == list(range(5000))
+    assert [step.number for step in process.steps()] == list(range(1, 20_002))
+    assert len(process.table("steps", last=3).rows) == 60
     assert (last.label.name, last.end) == ("open", None)
     assert (process.notes("last")[0]["words"], process.alive) == (1, False)
     assert recording.warnings == []

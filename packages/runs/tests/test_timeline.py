@@ -43,9 +43,9 @@ class Loop:
         timeline = self.timeline
         for letter in letters.replace(" ", ""):
             if letter in "DVWdv":
-                fetch = timeline.begin_fetch(self.things[letter.upper()])
+                timeline.begin_fetch(self.things[letter.upper()])
                 self.tick()
-                timeline.end_fetch(fetch, exhausted=letter.islower())
+                timeline.end_fetch(exhausted=letter.islower())
                 if letter.islower():
                     del self.things[letter.upper()]
             elif letter in "BC":

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from stepscope.core._backend import backend
 from stepscope.core._format import CRC_RESIDUE, encode_line
 from stepscope.core._segments import create, write_all
 
@@ -69,8 +70,7 @@ class _Appender:
         if file is None:
             return
         try:
-            if (written := os.write(file, data)) < len(data):
-                write_all(file, data[written:])
+            write_all(file, data)
             self._writes += 1
             if self._journal.buffered:
                 os.close(os.dup(file))  # Any close makes NFS send what it holds.
@@ -78,6 +78,35 @@ class _Appender:
                 os.stat(self._path)  # Writing to a deleted file succeeds.
         except OSError as error:
             self._journal.fail(error)
+
+
+class _MappedTable:
+    """A table that the native extension maps. Its file is created by its first row."""
+
+    def __init__(self, journal: "Journal", path: str, header: bytes, pack: Callable[..., bytes]):
+        self._journal, self._path, self._header, self._pack = journal, path, header, pack
+        self._rows, self._pid = backend.Rows(os.fsencode(path), len(header)), os.getpid()
+
+    def append(self, *values: float) -> None:
+        if self._journal.closed:
+            return
+        try:
+            if self._header:
+                with open(create(self._path, os.O_WRONLY), "wb") as file:
+                    file.write(self._header)
+                self._header = b""
+            self._rows.append(self._pack(*values))
+        except OSError as error:
+            self._journal.fail(error)
+
+    def flush(self) -> None:
+        """Nothing waits."""
+
+    def close(self) -> None:
+        used = self._rows.release()
+        if not self._header and os.getpid() == self._pid:  # A child must not cut its parent's map.
+            with contextlib.suppress(OSError):  # Readers accept the zeroed tail.
+                os.truncate(self._path, used)
 
 
 class Journal:
@@ -98,7 +127,8 @@ class Journal:
         self.directory, self.buffered, self.fail, self.closed = directory, buffered, fail, False
         self._stem, self._header = stem, header
         self._notes = _Appender(self, f"{stem}.notes", encode_line(header))
-        self._files = {"": self._notes}
+        self._files: dict[str, _Appender | _MappedTable] = {"": self._notes}
+        self._tables: dict[str, Callable[..., None]] = {}
 
     def note(self, kind: str, /, **fields: object) -> None:
         """Append a JSON object, with its kind and the time."""
@@ -106,14 +136,21 @@ class Journal:
 
     def table(self, name: str, columns: Mapping[str, str]) -> Callable[..., None]:
         """A function that appends a row. `columns` maps each name to its `struct` code."""
-        if name not in self._files:
-            header = encode_line(self._header | {"columns": columns})
-            self._files[name] = _Appender(self, f"{self._stem}.{name}.rows", header)
-        add, pack = self._files[name].add, struct.Struct("<" + "".join(columns.values())).pack
+        if name not in self._tables:
+            self._tables[name] = self._new_table(name, columns)
+        return self._tables[name]
+
+    def _new_table(self, name: str, columns: Mapping[str, str]) -> Callable[..., None]:
+        path, header = f"{self._stem}.{name}.rows", encode_line(self._header | {"columns": columns})
+        pack = struct.Struct("<" + "".join(columns.values())).pack
+        if name == "steps" and backend.api and not self.buffered:  # The one on the training thread.
+            self._files[name] = table = _MappedTable(self, path, header, pack)
+            return table.append
+        self._files[name] = file = _Appender(self, path, header)
 
         def append(*values: float) -> None:
             row = pack(*values)
-            add(row + zlib.crc32(row, CRC_RESIDUE).to_bytes(4, "little"))
+            file.add(row + zlib.crc32(row, CRC_RESIDUE).to_bytes(4, "little"))
 
         return append
 

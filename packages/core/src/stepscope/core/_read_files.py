@@ -5,7 +5,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from stepscope.core import _format as fmt
 from stepscope.core._events import Table
@@ -15,6 +15,7 @@ CUT, DAMAGED = "is cut short", "is damaged"
 
 _LONGEST_HEADER = 32 << 10
 _ROWS_PER_CHECK = 4096
+_PAGE, _ROWS_WINDOW = 4096, 128 << 10  # rows.c reserves room in whole pages, this much at a time.
 
 
 class Chunk(NamedTuple):
@@ -67,9 +68,9 @@ def read_table(path: str, last: int | None, complain: Complain) -> Table | None:
             return None
         columns = header["columns"] | {"checksum": "I"}
         size = struct.calcsize("<" + "".join(columns.values()))
-        count, spare = divmod(os.fstat(file.fileno()).st_size - len(line), size)
+        count, spare = _count_rows(file, len(line), size)
         skipped = 0 if last is None else max(count - last, 0)
-        file.seek(skipped * size, os.SEEK_CUR)
+        file.seek(len(line) + skipped * size)
         rows = file.read((count - skipped) * size)
     if spare:
         complain(path, CUT)
@@ -77,6 +78,19 @@ def read_table(path: str, last: int | None, complain: Complain) -> Table | None:
         complain(path, DAMAGED)
         rows = b"".join(_sound_rows(memoryview(rows), size))
     return Table(columns, rows)
+
+
+def _count_rows(file: BinaryIO, start: int, size: int) -> tuple[int, int]:
+    """The whole rows after `start`, and how many bytes follow them, reserved room aside."""
+    end = os.fstat(file.fileno()).st_size
+    if end % _PAGE or end < _ROWS_WINDOW:
+        return divmod(end - start, size)
+    tail = file.seek(max(end - _ROWS_WINDOW, start))
+    written = tail + len(file.read(end - tail).rstrip(b"\0")) - start
+    count = -(-written // size)  # A checksum may end in zeros.
+    file.seek(start + max(count - 1, 0) * size)
+    # Its writer may be in the middle of the last one.
+    return (count, 0) if not count or _is_sound(file.read(size)) else (count - 1, 1)
 
 
 def _is_sound(rows: bytes | memoryview) -> bool:

@@ -1,11 +1,13 @@
 """The watcher that hooks report to, and the guard that keeps its faults from the user's run."""
 
 import os
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from stepscope.core import get_logger
 from stepscope.core.plugin import current_journal, provide_context
+from stepscope.runs._capture.cruise import CRUISE, OFF
 from stepscope.runs._capture.watcher import Watcher
 
 __all__ = ["Watcher", "pop", "push", "tell"]
@@ -21,6 +23,8 @@ def tell(method: Callable[..., T], *arguments: Any) -> T | None:
     if not _watchers or (watcher := _watchers[-1]).stopped:
         return None
     try:
+        if CRUISE.at and CRUISE.thread == threading.get_ident():
+            watcher.settle()
         return method(watcher, *arguments)
     except Exception as error:
         if _is_from_signal_handler(error):
@@ -50,6 +54,8 @@ def push() -> Watcher:
     assert journal is not None
     if _watchers:
         _watchers[-1].sampler.stop()
+        if CRUISE.at:
+            _watchers[-1].settle()
     else:
         _undo.append(torch_hooks.install())
         _undo.append(provide_context("step", lambda: _watchers[-1].step if _watchers else None))
@@ -68,7 +74,7 @@ def pop(error: BaseException | None) -> None:
 
 
 def _restart_in_child() -> None:
-    journal = current_journal()
+    journal, CRUISE.at, CRUISE.frame = current_journal(), OFF, None
     if _watchers and journal:
         _watchers[:] = [Watcher(journal)]
 

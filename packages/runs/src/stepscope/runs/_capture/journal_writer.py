@@ -10,7 +10,7 @@ from stepscope.core.plugin import Journal, Label, enter_phase, rename_phase
 from stepscope.runs._capture.torch_state import describe_loader
 from stepscope.runs._schema import CHECKPOINT, PHASES, TABLES, VALIDATION
 
-_LABELS = [Label(name, "stepscope") for name in PHASES]
+LABELS = [Label(name, "stepscope") for name in PHASES]
 
 BRIEF_NS = 5_000_000
 """Steps shorter than this share the chores that each longer step does for itself."""
@@ -46,13 +46,14 @@ class RunQueue:
 
 class JournalWriter:
     def __init__(self, journal: Journal) -> None:
-        self.show: Sequence[Callable[[], None]] = [partial(enter_phase, each) for each in _LABELS]
+        self.show: Sequence[Callable[[], None]] = [partial(enter_phase, each) for each in LABELS]
         self._mirror: Callable[[str | None], None] | None = None
         self.run_queue: RunQueue | None = None
+        self.queue_every_ns = 10 * BRIEF_NS
         self._journal = journal
-        self._step = journal.table("steps", TABLES["steps"])
+        self.append_step = journal.table("steps", TABLES["steps"])
         self._outside = journal.table("outside", TABLES["outside"])
-        self._queued = self._queue_read = 0
+        self._queued = self.queue_due = 0
         self._loader: dict[str, object] = {}
 
     def mirror_to(self, mirror: Callable[[str | None], None] | None) -> None:
@@ -61,13 +62,17 @@ class JournalWriter:
             self._mirror = mirror
 
             def show(phase: int) -> None:
-                enter_phase(_LABELS[phase])
+                enter_phase(LABELS[phase])
                 mirror(PHASES[phase])
 
             self.show = [partial(show, phase) for phase in range(len(PHASES))]
 
+    @property
+    def is_mirrored(self) -> bool:
+        return self._mirror is not None
+
     def rename(self, phase: int) -> None:
-        rename_phase(_LABELS[phase])
+        rename_phase(LABELS[phase])
 
     def found_training_pass(self, iterator: object) -> None:
         loader = describe_loader(iterator)
@@ -75,15 +80,17 @@ class JournalWriter:
             self._loader = loader
             self._journal.note("loader", **loader)
 
+    def read_queue(self, now: int) -> int:
+        self.queue_due = now + self.queue_every_ns
+        return self.run_queue.since_last() if self.run_queue else 0
+
     def completed(self, step: int, end: int, spent: list[int], flags: int, again: bool) -> None:
-        queued = 0
-        if end - self._queue_read > BRIEF_NS and self.run_queue:
-            queued, self._queue_read = self.run_queue.since_last(), end
+        queued = self.read_queue(end) if end > self.queue_due else 0
         self._queued = queued + self._queued * again
         data, forward, backward, optimizer, _, validation, checkpoint, _ = spent
         if validation or checkpoint:
             self.write_outside(step, spent)
-        self._step(
+        self.append_step(
             step,
             end,
             sum(spent) / 1e9,

@@ -22,6 +22,7 @@ from stepscope.runs._schema import (
     NEW_OPTIMIZER,
     OPTIMIZER,
     OTHER,
+    PHASES,
     STARTUP,
     VALIDATION,
 )
@@ -39,6 +40,17 @@ class Listener(Protocol):
     def completed(self, step: int, end: int, spent: list[int], flags: int, again: bool) -> None: ...
 
 
+class _Unheard:
+    show: Sequence[Callable[[], None]] = [lambda: None] * len(PHASES)
+
+    def rename(self, phase: int) -> None: ...
+    def found_training_pass(self, iterator: object) -> None: ...
+    def completed(self, step: int, end: int, spent: list[int], flags: int, again: bool) -> None: ...
+
+
+_UNHEARD = _Unheard()
+
+
 class Timeline:
     def __init__(self, listener: Listener, clock: Callable[[], int] = time.monotonic_ns) -> None:
         self.graph_size: Callable[[], int] = int
@@ -48,12 +60,15 @@ class Timeline:
         self.in_span = self.updating = self.started = self.manual = False
         self._listener, self._clock = listener, clock
         self._own = self._ledger = Ledger()  # The step's, and the one that time is going to.
-        self._previous = self._own.spent
+        self.previous = self._own.spent
         self._flags = self._previous_flags = self._graph = 0
         self._place = 0  # Stands for the optimizer that last updated, and the spans since.
         self._passes: dict[weakref.ref[Any], Pass] = {}
         self._undecided: list[Pass] = []
         self._last_pass: Pass | None = None
+        self.plain_from = 0
+        """The first step that `was_plain` may be true of."""
+        self._spans = self._spans_in_last_step = 0
         self._evaluation: Pass | None = None
         self._fed = False
         self._last_span = OTHER
@@ -66,6 +81,49 @@ class Timeline:
         """Whether a model is in eval mode, with no loader to show its progress."""
         evaluation = self._evaluation
         return evaluation is not None and self._ledger is evaluation.ledger
+
+    @property
+    def was_plain(self) -> bool:
+        """Whether the step that has just ended was at most a fetch, a backward and an update."""
+        fetches = bool(self.previous[DATA])
+        return (
+            self._spans_in_last_step == 1 + fetches
+            and self.previous[BACKWARD] > 0
+            and self.previous[FORWARD] > 0
+            and len(self._updated) == 1
+            and self.steps >= self.plain_from
+            and not (self.manual or self._undecided or self._previous_flags or self.on_interval)
+            and (not fetches or bool(self._last_pass and self._last_pass.is_training))
+        )
+
+    @property
+    def plain_iterator(self) -> weakref.ref[Any] | None:
+        """What that step fetched from."""
+        return self._last_pass.iterator if self._last_pass and self.previous[DATA] else None
+
+    def replay(self, times: Sequence[int], events: Sequence[Callable[[], object]]) -> None:
+        """Catch up with a plain step that began at the first time, and has had an event at each
+        of the others. They have been shown already.
+        """
+        clock, listener, graph_size, shown = (
+            self._clock,
+            self._listener,
+            self.graph_size,
+            self.phase,
+        )
+        self._listener, self.graph_size, self.since = _UNHEARD, self._grown_graph, times[0]
+        try:
+            for now, event in zip(times[1:], events, strict=False):
+                self._clock = lambda now=now: now  # type: ignore[misc]
+                event()
+        finally:
+            self._clock, self._listener, self.graph_size = clock, listener, graph_size
+            self.phase = shown
+        if shown != FORWARD:  # Else the growth is this gap's, and is yet to be seen.
+            self._graph = graph_size()
+
+    def _grown_graph(self) -> int:
+        return self._graph - 1
 
     def begin_span(self, phase: int) -> None:
         if phase == BACKWARD:
@@ -83,31 +141,34 @@ class Timeline:
         self.in_span = False
         self._enter_gap(phase, True)
 
-    def begin_fetch(self, iterator: object | None) -> Pass:
+    def begin_fetch(self, iterator: object | None) -> None:
         """Begin waiting for a batch, or with None, for a new iterator."""
         current = None if iterator is None else self._passes.get(weakref.ref(iterator))
         if current is not None and current.is_training:
             self._leave_gap(DATA, DATA)
             self._ledger, self._last_pass, self.in_span = self._own, current, True
-            return current
+            return
         self._leave_gap(DATA)
         if current is None:
             current = Pass()
             if iterator is not None:
-                self.name_pass(current, iterator)
+                self._name_pass(current, iterator)
         self._follow(current)
         if iterator is not None:
             current.count_fetch()
         self._last_pass, self.in_span = current, True
         self._show(VALIDATION if self._looks_like_validation() else DATA)
-        return current
 
-    def name_pass(self, current: Pass, iterator: object) -> None:
+    def _name_pass(self, current: Pass, iterator: object) -> None:
         self._passes = {key: each for key, each in self._passes.items() if key() is not None}
         current.iterator = weakref.ref(iterator)
         self._passes[current.iterator] = current
 
-    def end_fetch(self, current: Pass, exhausted: bool) -> None:
+    def end_fetch(self, exhausted: bool, new_iterator: object = None) -> None:
+        current = self._last_pass
+        assert current is not None
+        if new_iterator is not None:
+            self._name_pass(current, new_iterator)
         self.in_span = False
         if exhausted:
             self._close(DATA)
@@ -189,11 +250,12 @@ class Timeline:
     def _complete(self, again: bool) -> None:
         spent, flags = self._own.spent, self._flags
         if again:
-            spent = [a + b for a, b in zip(self._previous, spent, strict=True)]
+            spent = [a + b for a, b in zip(self.previous, spent, strict=True)]
             flags |= self._previous_flags
         else:
             self.steps += 1
-        self._previous, self._previous_flags = spent, flags
+        self._spans_in_last_step, self._spans = self._spans, 0
+        self.previous, self._previous_flags = spent, flags
         self._own.spent, self._flags = [0] * len(spent), 0
         self._listener.completed(self.steps, self.since, spent, flags, again)
 
@@ -240,6 +302,7 @@ class Timeline:
     def _enter_gap(self, last_span: int, close_span: bool = False) -> None:
         ledger = self._ledger
         if close_span:
+            self._spans += 1
             now = self._clock()
             ledger.spent[last_span] += now - self.since
             self.since = now
@@ -277,6 +340,8 @@ class Timeline:
                     self._guesses.clear()
                 self._guesses[self._place] = phase
                 self._rename(phase)
+        elif following == DATA:
+            self._graph = self.graph_size()
         self.since = now
         if show is not None:
             self.phase = show

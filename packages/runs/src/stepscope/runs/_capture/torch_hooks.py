@@ -14,6 +14,7 @@ import wrapt
 from stepscope.core import get_logger
 from stepscope.core.plugin import Patch
 from stepscope.runs._capture.active import Watcher, tell
+from stepscope.runs._capture.cruise import CRUISE
 
 Function = Callable[..., Any]
 
@@ -57,15 +58,27 @@ def _patch(owner: object, name: str, wrap: Callable[[Function], Function]) -> Pa
     return patch
 
 
-def _around(begin: Function, end: Function = lambda *_: None) -> Callable[[Function], Function]:
-    """`begin(args, kwargs)` gives a token. If it is true, `end(token, result, error)` follows."""
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _around(
+    begin: Function,
+    end: Function = _nothing,
+    fast_begin: Function = _nothing,
+    fast_end: Function = _nothing,
+) -> Callable[[Function], Function]:
+    """`begin(args, kwargs)` gives a token. If it is true, `end(token, result, error)` follows.
+
+    Each is spared if `fast_begin(args)` or `fast_end()` says that it has dealt with the event.
+    """
 
     def wrap(original: Function) -> Function:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if _is_traced():
                 return original(*args, **kwargs)
-            token = begin(args, kwargs)
+            token = fast_begin(args) or begin(args, kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -75,12 +88,12 @@ def _around(begin: Function, end: Function = lambda *_: None) -> Callable[[Funct
                     tell(Watcher.saw_error, error)
                     end(token, None, error)
                 raise
-            if token:
+            if token and not fast_end():
                 end(token, result, None)
             return result
 
         _hide_from_dynamo(wrapper, callees=False)
-        _hide_from_dynamo(begin, end, tell, callees=True)
+        _hide_from_dynamo(begin, end, fast_begin, fast_end, tell, callees=True)
         return wrapper
 
     return wrap
@@ -100,15 +113,19 @@ def _hide_from_dynamo(*functions: Function, callees: bool) -> None:
 
 _next_batch = _around(
     lambda args, _: tell(Watcher.begin_fetch, args[0]),
-    lambda current, _, error: tell(Watcher.end_fetch, current, None, type(error) is StopIteration),
+    lambda _, __, error: tell(Watcher.end_fetch, type(error) is StopIteration),
+    CRUISE.begin_fetch,
+    CRUISE.end_fetch,
 )
 _new_iterator = _around(
     lambda *_: tell(Watcher.begin_fetch, None),
-    lambda current, iterator, _: tell(Watcher.end_fetch, current, iterator, False),
+    lambda _, iterator, __: tell(Watcher.end_fetch, False, iterator),
 )
 _backward = _around(
     lambda args, kwargs: tell(Watcher.begin_backward, args[0] if args else kwargs.get("tensors")),
     lambda *_: tell(Watcher.end_backward),
+    CRUISE.begin_backward,
+    CRUISE.end_backward,
 )
 _checkpoint = _around(
     lambda *_: tell(Watcher.begin_checkpoint), lambda *_: tell(Watcher.end_checkpoint)
@@ -142,13 +159,13 @@ def _note_scaler(args: tuple[Any, ...], _: object) -> None:
 
 
 def _before_update(optimizer: object, args: object, kwargs: object) -> None:
-    if not _is_traced():
-        tell(Watcher.begin_update, optimizer, sys._getframe(1))
+    if not _is_traced() and not CRUISE.begin_update(optimizer, frame := sys._getframe(1)):
+        tell(Watcher.begin_update, optimizer, frame)
 
 
 def _after_update(optimizer: object, args: object, kwargs: object) -> None:
-    if not _is_traced():
-        tell(Watcher.end_update, optimizer, sys._getframe(1))
+    if not _is_traced() and not CRUISE.end_update(frame := sys._getframe(1)):
+        tell(Watcher.end_update, optimizer, frame)
 
 
 def _hook_optimizers(torch: Any) -> None:

@@ -10,19 +10,20 @@ from typing import Any
 
 from stepscope.core.plugin import Journal
 from stepscope.runs._capture import torch_state
+from stepscope.runs._capture.cruise import CRUISE, OFF
 from stepscope.runs._capture.device import DeviceTimer
 from stepscope.runs._capture.ending import Ending
 from stepscope.runs._capture.journal_writer import BRIEF_NS, JournalWriter, RunQueue
 from stepscope.runs._capture.loop import positions_of
 from stepscope.runs._capture.loss import LossProbe
 from stepscope.runs._capture.nan_hunt import NanHunt
-from stepscope.runs._capture.passes import Pass
 from stepscope.runs._capture.sampler import Sampler
 from stepscope.runs._capture.timeline import Timeline
 from stepscope.runs._schema import BACKWARD, CHECKPOINT, FIND_NAN_VARIABLE, LAUNCH_VARIABLE
 from stepscope.runs._stacks import describe_stack
 
 _get_ident = threading.get_ident
+_LONGEST_CRUISE_NS = 250_000_000
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:
@@ -87,6 +88,7 @@ class Watcher:
             self.wake()
             self._journal.note("process", rank=place[0], world_size=place[1], worker=False)
             self._journal.note("group")
+            self._writer.queue_every_ns = BRIEF_NS  # Ranks are compared step by step.
 
     def become_worker(self) -> None:
         """This is a DataLoader's worker: sample it, and take nothing in it for a step."""
@@ -100,19 +102,22 @@ class Watcher:
             if self._hunt:
                 self._hunt.prepare(self._timeline.steps + 1)
 
-    def begin_fetch(self, iterator: object | None) -> Pass | None:
+    def settle(self) -> None:
+        """Leave the fast path."""
+        self._update_frame = CRUISE.settle()
+
+    def begin_fetch(self, iterator: object | None) -> bool:
         if self._thread != _get_ident() and not self._adopt(trains=False):
-            return None
+            return False
         if self._timeline.in_span:
-            return None
+            return False
         if self._update_frame:
             self._drop_failed_update()
-        return self._timeline.begin_fetch(iterator)
+        self._timeline.begin_fetch(iterator)
+        return True
 
-    def end_fetch(self, current: Pass, iterator: object, exhausted: bool) -> None:
-        if iterator is not None:
-            self._timeline.name_pass(current, iterator)
-        self._timeline.end_fetch(current, exhausted)
+    def end_fetch(self, exhausted: bool, new_iterator: object = None) -> None:
+        self._timeline.end_fetch(exhausted, new_iterator)
 
     def saw_error(self, error: BaseException) -> None:
         self._ending.saw(error, self._timeline.phase)
@@ -122,7 +127,7 @@ class Watcher:
             self._ending.write_exception(error, self._timeline.steps + 1, self._timeline.phase)
 
     def give_up(self) -> None:
-        self.stopped = True
+        self.stopped, CRUISE.at, CRUISE.frame = True, OFF, None
         self.sampler.stop()
         if self._awake:
             self._journal.note("stopped")
@@ -179,6 +184,8 @@ class Watcher:
             self._timeline.end_update(optimizer)
             if not self._timeline.manual:
                 self._after_update()
+                if self._timeline.was_plain and optimizer is not None:
+                    self._try_cruising(optimizer)
 
     def begin_checkpoint(self) -> bool:
         if self._thread != _get_ident() or self._timeline.in_span:
@@ -225,6 +232,8 @@ class Watcher:
     def finish(self, error: BaseException | None) -> None:
         self.stopped = True
         self.sampler.stop()
+        if CRUISE.at:  # On another thread.
+            self.settle()
         if self._awake:
             if self._hunt:
                 self._hunt.stop()
@@ -246,6 +255,8 @@ class Watcher:
         if timeline.started and self._thread in {each.ident for each in threading.enumerate()}:
             return False
         self.wake()
+        if CRUISE.at:  # On a thread that has ended.
+            self.settle()
         self._thread, timeline.in_span = thread, False
         self.sampler.start(thread)
         if self._writer.run_queue:
@@ -274,6 +285,13 @@ class Watcher:
         if not any(frame is self._update_frame for frame in _callers(sys._getframe())):
             self._update_frame = None
             self._timeline.end_update(None)
+
+    def _try_cruising(self, optimizer: object) -> None:
+        timeline = self._timeline
+        until = min(self._loss.due, timeline.since + _LONGEST_CRUISE_NS)  # It holds no loss.
+        is_worthwhile = until - timeline.since > 2 * sum(timeline.previous)
+        if is_worthwhile and not (self._hunt or self._scaled or self._writer.is_mirrored):
+            CRUISE.engage(timeline, self._writer, optimizer, until)
 
     def _after_update(self) -> None:
         if self._timeline.since >= self._loss.due:
