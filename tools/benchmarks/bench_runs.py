@@ -3,24 +3,33 @@
 A DataLoader, a two-layer model and SGD, on one thread, with everything on. For tiny steps, each
 tool runs the script three times in turn, and the figure is its fastest block of 400 steps less
 plain Python's. TraceML runs with its aggregator on loopback, and with each step marked, as it
-needs for a plain loop. For long steps, blocks of 100 under `monitor()` alternate with plain ones in
-one process, and the figure is the median of 20 ratios; stacks are then sampled at the higher rate
-of a run's first seconds. Bytes are all of the recording but the page.
+needs for a plain loop. Bytes are all of the recording but the page. For long steps, blocks of 60
+under `monitor()` alternate with plain ones in one process, and the figure is the median of 24
+ratios, which varies by about half a point between runs.
+
+Plain steps have a fast path. Those with accumulation, a closure, a scaler or several optimizers,
+and all steps on a GPU, take the general one, which the benchmark forces for one row. The hooks are
+Python, and run on caches that torch has just filled, which is why the targets are missed.
 """
 
+import collections
+import contextlib
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
 import watched_loop
 from measure import Row
 
 from stepscope.runs import monitor
+from stepscope.runs._capture import sampler
 
 SCRIPT = watched_loop.__file__
 STEPS = watched_loop.BLOCKS * (watched_loop.BLOCK_STEPS + watched_loop.UNTIMED_STEPS)
@@ -28,6 +37,7 @@ TRACEML = str(Path(sys.executable).with_name("traceml"))
 COMMANDS = {
     "plain": [sys.executable, SCRIPT],
     "ours": [sys.executable, "-m", "stepscope.runs", "run", "--out", "out", SCRIPT],
+    "general": [sys.executable, "-m", "stepscope.runs", "run", SCRIPT, "general"],
     "profiler": [sys.executable, SCRIPT, "profiler"],
     "traceml": [TRACEML, "run", SCRIPT, "--master-addr", "127.0.0.1", "--args", "traceml"],
 }
@@ -53,30 +63,40 @@ def tiny_steps() -> Iterator[Row]:
         "at most 30 µs",
         added["ours"] <= 30,
     )
+    general = added["general"]
+    yield Row(
+        "The same, on the general path", f"{general:.0f} µs", "", "at most 30 µs", general <= 30
+    )
     yield Row("Written for each such step", f"{size:.0f} bytes", "", "at most 100", size <= 100)
 
 
-def long_steps() -> Row:
+def long_steps() -> Iterator[Row]:
     train = watched_loop.make_loop(1024)
-    plain, ours, profiler = [], [], []
+    ways: dict[str, Callable[[], Any]] = {
+        "sampling at the usual rate": lambda: mock.patch.object(sampler, "_EARLY_SAMPLES", 0),
+        "in a run's first seconds": contextlib.nullcontext,
+    }
+    plain, added = [], collections.defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        for round_ in range(20):
-            plain.append(train(100))
-            with monitor(Path(folder, str(round_))):
-                ours.append(train(100) / plain[-1] - 1)
-            if round_ % 4 == 0:
+        for round_ in range(24):
+            for name, way in ways.items():
+                plain.append(train(60))
+                with way(), monitor(Path(folder, str(len(plain)))):
+                    added[name].append(train(60) / plain[-1] - 1)
+            if round_ % 3 == 0:
                 with torch.profiler.profile():
-                    profiler.append(train(100) / plain[-1] - 1)
-    added = statistics.median(ours)
-    return Row(
-        f"Added to a step of {statistics.median(plain) * 1e3:.0f} ms",
-        f"{added:.1%}",
-        f"torch.profiler: {statistics.median(profiler):.1%}",
-        "at most 1%",
-        added <= 0.01,
-    )
+                    added["profiler"].append(train(60) / plain[-1] - 1)
+    for name in ways:
+        share = statistics.median(added[name])
+        yield Row(
+            f"Added to a step of {statistics.median(plain) * 1e3:.0f} ms, {name}",
+            f"{share:.1%}",
+            f"torch.profiler: {statistics.median(added['profiler']):.1%}",
+            "at most 1%",
+            share <= 0.01,
+        )
 
 
 def run() -> Iterator[Row]:
     yield from tiny_steps()
-    yield long_steps()
+    yield from long_steps()

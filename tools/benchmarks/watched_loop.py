@@ -1,6 +1,7 @@
 """The loop that bench_runs times. As a script it prints the step time of its fastest block.
 
-Its argument says how it is watched, where that needs a change of code: profiler or traceml.
+Its argument says how it is watched, where that needs a change of code: general, profiler or
+traceml.
 """
 
 import contextlib
@@ -43,6 +44,8 @@ def main(watcher: str) -> None:
         traceml = importlib.import_module("traceml_ai")
         traceml.init()
         around_step = traceml.trace_step
+    if watcher == "general":
+        importlib.import_module("stepscope.runs._capture.cruise").CRUISE.engage = lambda *_: None
     train = make_loop(4)
     if watcher == "profiler":
         with torch.profiler.profile():
