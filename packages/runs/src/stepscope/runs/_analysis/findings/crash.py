@@ -72,7 +72,8 @@ def _headline(raised: Raised) -> str:
 
 def _settled_stack(rank: Rank) -> Stack | None:
     """Where a rank was when a signal took it. A lone sample could be from just before."""
-    return rank.fate.fatal_stack or (rank.stack if rank.quiet_s > 0.25 else None)
+    has_settled = len(rank.samples) and rank.samples.rows["quiet"][-1] > 0.25
+    return rank.fate.fatal_stack or (rank.stack if has_settled else None)
 
 
 def of_rank(run: Run, rank: Rank) -> Finding:
