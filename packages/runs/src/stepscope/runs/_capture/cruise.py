@@ -25,7 +25,10 @@ _STEPS_BETWEEN_TRIES = 50
 
 
 class Cruise:
-    """Each `begin_` and `end_` method returns False if the event is not the one expected."""
+    """Each `begin_` and `end_` method returns False if the event is not the one expected.
+
+    A signal's handler may raise after any call, so none parts a change of state from its mark.
+    """
 
     def __init__(self) -> None:
         self.at = OFF
@@ -48,8 +51,8 @@ class Cruise:
         if not expected or _get_ident() != self.thread:
             return False
         timeline = self._timeline
-        self.at, timeline.phase = IN_FETCH, DATA
         timeline.since = now = _clock()
+        self.at, timeline.phase = IN_FETCH, DATA
         self._marks.append(now)
         enter_phase(_DATA)
         return True
@@ -58,8 +61,8 @@ class Cruise:
         if self.at != IN_FETCH:
             return False
         timeline = self._timeline
-        self.at, timeline.phase = BEFORE_BACKWARD, FORWARD
         timeline.since = now = _clock()
+        self.at, timeline.phase = BEFORE_BACKWARD, FORWARD
         self._marks.append(now)
         enter_phase(_FORWARD)
         return True
@@ -79,8 +82,8 @@ class Cruise:
         if self.at != IN_BACKWARD:
             return False
         timeline = self._timeline
-        self.at, timeline.phase = BEFORE_UPDATE, OTHER
         timeline.since = now = _clock()
+        self.at, timeline.phase = BEFORE_UPDATE, OTHER
         self._marks.append(now)
         enter_phase(_OTHER)
         return True
@@ -90,8 +93,8 @@ class Cruise:
         if not expected or _get_ident() != self.thread:
             return False
         timeline = self._timeline
-        self.at, timeline.phase, self.frame = IN_UPDATE, OPTIMIZER, frame
         timeline.since = now = _clock()
+        self.at, timeline.phase, self.frame = IN_UPDATE, OPTIMIZER, frame
         self._marks.append(now)
         enter_phase(_OPTIMIZER)
         return True
