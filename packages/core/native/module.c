@@ -1,6 +1,5 @@
 /* The stream as a Python module. _native.pyi has the signatures, and _twin.py the same in Python.
  */
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <errno.h>
@@ -30,16 +29,16 @@ static int text_of(PyObject *bytes, StepscopeText *text) {
 }
 
 static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    const char *bytes;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "y#", &bytes, &size)) {
+    PyObject *bytes;
+    StepscopeText encoded;
+    if (!PyArg_ParseTuple(args, "S", &bytes) || text_of(bytes, &encoded) < 0) {
         return NULL;
     }
-    if (size > LONGEST_LABEL) {
-        return PyErr_Format(PyExc_ValueError, "a label of %zd bytes is too long", size);
+    if (encoded.size > LONGEST_LABEL) {
+        return PyErr_Format(PyExc_ValueError, "a label of %zu bytes is too long", encoded.size);
     }
     Handle *self = (Handle *)PyType_GenericAlloc(type, 0);
-    if (self && !(self->label = label_from_encoded((StepscopeText){bytes, (size_t)size}))) {
+    if (self && !(self->label = label_from_encoded(encoded))) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
@@ -104,7 +103,7 @@ static PyObject *emit(StepscopeKind kind, PyObject *handle, PyObject *object, ui
         stream_write(kind, label, key, object == Py_None ? NULL : &value);
         Py_XDECREF(owner);
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 typedef struct {
@@ -185,17 +184,19 @@ static void replace(PyObject **slot, PyObject *object) {
 }
 
 static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *stem, *header;
-    Py_ssize_t header_size, full_size;
+    const char *stem;
+    StepscopeText header;
+    Py_ssize_t full_size;
     unsigned int kept, next_number, next_serial;
-    PyObject *value, *thread_name, *failure;
-    if (!PyArg_ParseTuple(args, "(yy#nII)IOOO", &stem, &header, &header_size, &full_size, &kept,
-                          &next_number, &next_serial, &value, &thread_name, &failure)) {
+    PyObject *header_bytes, *value, *thread_name, *failure;
+    if (!PyArg_ParseTuple(args, "(ySnII)IOOO", &stem, &header_bytes, &full_size, &kept,
+                          &next_number, &next_serial, &value, &thread_name, &failure) ||
+        text_of(header_bytes, &header) < 0) {
         return NULL;
     }
     Segments segments = {*stem ? strdup(stem) : NULL,
-                         malloc((size_t)header_size),
-                         (size_t)header_size,
+                         malloc(header.size),
+                         header.size,
                          (size_t)full_size,
                          kept,
                          next_number};
@@ -204,12 +205,12 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *args) {
         free(segments.header);
         return PyErr_NoMemory();
     }
-    memcpy(segments.header, header, segments.header_size);
+    memcpy(segments.header, header.bytes, segments.header_size);
     replace(&encode_value, value);
     replace(&encode_thread_name, thread_name);
     replace(&report_failure, failure);
     stream_open(segments, next_serial);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *close_stream(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {

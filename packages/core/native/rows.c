@@ -1,5 +1,4 @@
 /* A system call for each step's row would be a third of what watching a step costs. */
-#define PY_SSIZE_T_CLEAN
 #include "rows.h"
 
 #include <errno.h>
@@ -87,7 +86,7 @@ static PyObject *rows_append(PyObject *object, PyObject *row) {
     char *place = self->window + (self->used - self->window_start);
     memcpy(mempcpy(place, bytes, (size_t)size), &crc, sizeof crc);
     self->used = end;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *rows_release(PyObject *self, PyObject *Py_UNUSED(unused)) {

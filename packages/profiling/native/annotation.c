@@ -12,17 +12,18 @@ static Annotation *allocate(PyObject *const *fields, PyObject *payload) {
     return self;
 }
 
+static StepscopeText text_in(PyObject *bytes) {
+    return (StepscopeText){PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes)};
+}
+
 static StepscopeLabel *make_label(PyObject *style) {
-    const char *bytes[3];
-    Py_ssize_t sizes[3];
-    unsigned int category, color;
+    PyObject *name, *domain, *category;
+    unsigned int number, color;
     StepscopeLabel *label = NULL;
     PyObject *encoded = PyObject_CallMethod(style, "encode", NULL);
-    if (encoded && PyArg_ParseTuple(encoded, "y#y#y#II", &bytes[0], &sizes[0], &bytes[1], &sizes[1],
-                                    &bytes[2], &sizes[2], &category, &color)) {
-        label = recorder->label_new((StepscopeText){bytes[0], (size_t)sizes[0]},
-                                    (StepscopeText){bytes[1], (size_t)sizes[1]},
-                                    (StepscopeText){bytes[2], (size_t)sizes[2]}, category, color);
+    if (encoded && PyArg_ParseTuple(encoded, "SSSII", &name, &domain, &category, &number, &color)) {
+        label =
+            recorder->label_new(text_in(name), text_in(domain), text_in(category), number, color);
         if (label == NULL) {
             PyErr_NoMemory();
         }

@@ -37,7 +37,7 @@ PyObject *hooks_connect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args),
         return NULL;
     }
     recorder = api;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* A module that we watch for and never import. Looking for it spares the user an import hook. */

@@ -2,7 +2,6 @@
 #ifndef STEPSCOPE_HOOKS_H
 #define STEPSCOPE_HOOKS_H
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stdbool.h>

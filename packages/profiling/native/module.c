@@ -149,7 +149,7 @@ static inline PyObject *pass_annotation(PyObject *const *args, size_t count, PyO
             return method((Annotation *)args[0]);
         }
         if (args[0] == Py_None) {
-            Py_RETURN_NONE;
+            return Py_NewRef(Py_None);
         }
     }
     return PyErr_Format(PyExc_TypeError, "expected one annotation");
