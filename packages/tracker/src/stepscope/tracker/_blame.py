@@ -6,28 +6,16 @@ So the walk starts at the bad result, and follows only the inputs that can expla
 
 import math
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from stepscope.tracker._history import CHANGED, Op, Range, Value
 from stepscope.tracker._regions import contents
+from stepscope.tracker._trail import Trail
 
 # Operations through which a program puts an infinity in place on purpose.
 _FILLS = ("fill", "full", "scalar_tensor", "where", "pad", "scatter", "threshold")
 _ADDS = ("add", "baddbmm", "to", "clone")
 _MIXES = ("mm", "matmul", "linear", "convolution", "norm")
-
-
-@dataclass(frozen=True)
-class Trail:
-    """How a bad value arose.
-
-    `path` runs from the value that was first bad to the one asked about. `mask` is the source of
-    a harmless infinity that the first one's operation read. `others` are further first values.
-    """
-
-    path: tuple[Value, ...]
-    mask: Value | None = None
-    others: tuple[Value, ...] = ()
 
 
 class Tracer:
@@ -80,7 +68,7 @@ class Tracer:
 
     def _judge_mask(self, value: Value) -> bool:
         op, span = value.op, _range(value)
-        if op is None or _from_outside(value):
+        if op is None or value.from_outside:
             weight = value.name is not None and value.name.role == "weight"
             return not weight and span.low == -math.inf and span.high in (0, -math.inf)
         parents = self._bad_parents(value)
@@ -103,7 +91,7 @@ class Tracer:
             for position, read in _bad_reads(value.op)
             if not (position >= harmless_from and _only_minus_infinity(read))
             for parent in self._bad_contents(read)
-            if not self.is_mask(parent) or (mixes and _from_outside(parent))
+            if not self.is_mask(parent) or (mixes and parent.from_outside)
         ]
         alike = [parent for parent in suspects if _range(parent).nan == _range(value).nan]
         return alike or suspects
@@ -132,22 +120,6 @@ class Tracer:
         return [outside] if as_bytes or not unmeasured else unmeasured
 
 
-def summary(trail: Trail) -> Value:
-    """A stand-in for the end of `trail` that leads to the same origin, and holds nothing else."""
-    first, last = trail.path[0], trail.path[-1]
-    if first.op is not None:
-        stubs = tuple(replace(read, op=None, range=_tamed(read)) for read in first.op.inputs)
-        first = replace(first, op=replace(first.op, inputs=stubs))
-    if last.op is None or len(trail.path) == 1:
-        return first
-    return replace(last, op=replace(last.op, inputs=(first,)))
-
-
-def _tamed(read: Value) -> Range | None:
-    # A mask cut off from its history would look like a bad input, and take the blame.
-    return None if read.bad else read.range
-
-
 def _bad_reads(op: Op) -> list[tuple[int, Value]]:
     """The inputs whose NaN or Inf the operation used, with their positions."""
     return [(at, read) for at, read in enumerate(op.inputs) if read.bad and at != op.unused]
@@ -170,10 +142,6 @@ def _shelters(value: Value, sheltered: bool) -> bool:
         return True
     # Other operations, such as a product with 0, may turn −inf into something worse.
     return sheltered and (_only_minus_infinity(value) or value.op.name.rstrip("_") in _ADDS)
-
-
-def _from_outside(value: Value) -> bool:
-    return value.op is None or value.op.name == "tensor"
 
 
 def _only_minus_infinity(value: Value) -> bool:

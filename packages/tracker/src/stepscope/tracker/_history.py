@@ -106,7 +106,7 @@ CHANGED = Name("changed")
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A tensor's contents at one time. It has no `op` if it came from outside the tracked code."""
+    """A tensor's contents at one time. It has no `op` if no tracked operation wrote it."""
 
     op: Op | None
     spec: Spec
@@ -116,6 +116,11 @@ class Value:
     @property
     def bad(self) -> bool:
         return self.range is not None and not self.range.finite
+
+    @property
+    def from_outside(self) -> bool:
+        """Whether no tracked operation computed it. `torch.tensor` only wraps what it is given."""
+        return self.op is None or self.op.name == "tensor"
 
     def known_as(self) -> Name | None:
         """Its name, or that of the tensor of which it is a view."""

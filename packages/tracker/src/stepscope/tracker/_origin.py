@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from stepscope.tracker import _story as story
-from stepscope.tracker._blame import Trail
 from stepscope.tracker._history import Op, Value
 from stepscope.tracker._render import TIMEOUT, Inline, PathLike, save
+from stepscope.tracker._story import tell
+from stepscope.tracker._trail import Trail, arrival, first_operation, maker, spoiled_state
 from stepscope.tracker._trail_picture import trail_picture
 
 
@@ -50,20 +50,18 @@ class Origin:
 
     def __init__(self, trail: Trail, target: str | None = None) -> None:
         self._trail, self._target = trail, target
-        maker, first = story.maker(trail), story.first_operation(trail)
-        self.op: str = (
-            (maker.site.gradient_of or maker.name) if maker else story.arrival(trail).role
-        )
+        blamed, first = maker(trail), first_operation(trail)
+        self.op: str = (blamed.site.gradient_of or blamed.name) if blamed else arrival(trail).role
         self.module: str | None = first.call.path if first and first.call else None
         self.location: str | None = first.site.location if first else None
         self.phase: str = first.site.phase if first else "forward"
         self.options: Mapping[str, object] = dict(first.site.options) if first else {}
         self.chain = tuple(operation(value.op, value) for value in trail.path if value.op)
-        state = story.spoiled_state(trail)
+        state = spoiled_state(trail)
         if state and state.path and (self.op == state.role or self.phase == "optimizer"):
             self.module = state.path.rpartition(".")[0]
         # Told now, while the source lines are those that ran.
-        self._story = story.tell(trail, target)
+        self._story = tell(trail, target)
 
     def draw(self, path: PathLike, *, timeout: float = TIMEOUT) -> Path:
         """Draw the path that the value took, to an svg, png, pdf or dot file."""

@@ -40,8 +40,8 @@ _FAMILIES = {
 def overview_picture(
     values: Sequence[Value],
     results: Sequence[tuple[str, Value]],
-    depth: int | None = None,
-    expand: Iterable[str] = (),
+    depth: int | None,
+    expand: Iterable[str],
 ) -> Picture:
     """A picture of the operations that made `values`, or only those behind `results`."""
     return _Painter(Overview(values, results, expand), depth).picture
@@ -49,17 +49,24 @@ def overview_picture(
 
 class _Painter:
     def __init__(self, overview: Overview, depth: int | None) -> None:
-        self.picture = picture = Picture(narrow="Pass a smaller depth=, a narrower expand=, or of=")
+        self.picture = Picture(narrow="Pass a smaller depth=, a narrower expand=, or of=")
         self._overview, self._layout, self._tracer = overview, overview.choose(depth), Tracer()
         self._many_lines = len({op.site.location for op in overview.weights}) > 1
         self._placed: dict[Item, tuple[int, Frame]] = {}
-        self._add_children(overview.outline.root, picture.top, "", 0)
+        self._add_children(overview.outline.root, self.picture.top, "", 0)
+        self._add_inputs_and_results()
+        self._add_edges()
+
+    def _add_inputs_and_results(self) -> None:
         for item in self._layout.items:
             if isinstance(item, Value):
                 title = item.name.path if item.name and item.name.path else "input"
-                self._place(item, self._oval(title, item), picture.top)
+                self._place(item, self._oval(title, item), self.picture.top)
             elif isinstance(item, str):
-                self._place(item, self._oval(item, overview.results[item]), picture.top)
+                self._place(item, self._oval(item, self._overview.results[item]), self.picture.top)
+
+    def _add_edges(self) -> None:
+        picture = self.picture
         index = {item: placed[0] for item, placed in self._placed.items()}
         picture.edges += [Edge(index[tail], index[head]) for tail, head in self._layout.edges]
         for tail, head in self._layout.cut:

@@ -53,7 +53,7 @@ def format_of(path: PathLike) -> str:
     return check_format(suffix[1:])
 
 
-def save(picture: Picture, path: PathLike, timeout: float = TIMEOUT) -> Path:
+def save(picture: Picture, path: PathLike, timeout: float) -> Path:
     """Write `picture` to `path`. If layout fails, the DOT source is left beside it instead."""
     path, format = Path(path), format_of(path)
     if format != "dot":

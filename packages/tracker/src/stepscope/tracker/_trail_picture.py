@@ -1,10 +1,12 @@
 """The picture of a NaN's path: what the guilty operation read, and where its result went."""
 
-from stepscope.tracker import _story as story
 from stepscope.tracker import _wording as say
-from stepscope.tracker._blame import Trail
 from stepscope.tracker._history import Op, Value
+from stepscope.tracker._legs import legs
 from stepscope.tracker._picture import ALARM, TAINTED, VALUE, Edge, Look, Node, Picture
+from stepscope.tracker._reason import reason
+from stepscope.tracker._story import MOST_INPUTS, headline
+from stepscope.tracker._trail import Trail, maker
 
 _ORIGIN = Look("#ffd8d8", ALARM, bold=True)
 _END = Look("#ffe9e9", ALARM, "ellipse")
@@ -12,16 +14,16 @@ _END = Look("#ffe9e9", ALARM, "ellipse")
 
 def trail_picture(trail: Trail, target: str | None) -> Picture:
     picture = Picture(narrow="Draw another tensor")
-    first, op = trail.path[0], story.maker(trail)
+    first, op = trail.path[0], maker(trail)
     if op is None:
-        last = picture.add(Node(story.headline(trail), _ORIGIN, _numbers(first)))
+        last = picture.add(Node(headline(trail), _ORIGIN, _numbers(first)))
     else:
         last = _add_maker(picture, trail, op)
     said, carried = "", say.badness(first.range)
     end = Node(target or "result", _END, (say.tensor(trail.path[-1].spec),))
     stops = [
         (Node(leg.title, TAINTED, (leg.detail,) * bool(leg.detail)), leg.last)
-        for leg in story.legs(trail)
+        for leg in legs(trail)
     ]
     for node, value in [*stops, (end, None)]:
         index = picture.add(node)
@@ -32,13 +34,13 @@ def trail_picture(trail: Trail, target: str | None) -> Picture:
 
 def _add_maker(picture: Picture, trail: Trail, op: Op) -> int:
     site = op.site
-    details = [story.reason(trail), f"in {say.module(op.call)}" if op.call else None]
+    details = [reason(trail), f"in {say.module(op.call)}" if op.call else None]
     for location in filter(None, [site.location, site.library_location]):
         details.append(f"{say.brief(location)}   {say.code(location)}")
-    details.append(", ".join(f"{key}={value!r}" for key, value in site.options.items()))
-    origin = picture.add(Node(story.headline(trail), _ORIGIN, tuple(filter(None, details))))
+    details.append(say.options(site.options))
+    origin = picture.add(Node(headline(trail), _ORIGIN, tuple(filter(None, details))))
     home = op.call.path.rpartition(".")[0] if op.call else ""
-    for read in op.inputs[: story.MOST_INPUTS]:
+    for read in op.inputs[:MOST_INPUTS]:
         title = say.source(read).replace(f" {home}.", " ") + (", masked" if read.bad else "")
         picture.edges.append(Edge(picture.add(Node(title, VALUE, _numbers(read))), origin))
     return origin

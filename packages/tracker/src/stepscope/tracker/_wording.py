@@ -3,6 +3,7 @@
 import linecache
 import math
 import os
+from collections.abc import Mapping
 
 from stepscope.tracker._history import Call, Op, Range, Spec, Value
 
@@ -45,7 +46,7 @@ def source(value: Value) -> str:
         value = value.op.inputs[0]
     if name := value.known_as():
         return "changed tensor" if name.role == "changed" else f"{name.role} {name.path}".strip()
-    if value.op is None or value.op.name == "tensor":
+    if value.op is None or value.from_outside:
         return "input"
     if value.op.role == "merge":
         return "tensor written in parts"
@@ -58,6 +59,10 @@ def operation(op: Op) -> str:
 
 def module(call: Call) -> str:
     return f"{call.path} ({call.kind})" if call.path else call.kind
+
+
+def options(overrides: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in overrides.items())
 
 
 def span(first: str, last: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from stepscope.tracker._blame import Tracer, summary
+from stepscope.tracker._blame import Tracer
 from stepscope.tracker._history import CHANGED, Call, Op, Site, Value
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.effects import Effects
@@ -17,6 +17,7 @@ from stepscope.tracker._torch.memory import Memory
 from stepscope.tracker._torch.modules import Modules
 from stepscope.tracker._torch.ranges import Gauge, is_synchronous
 from stepscope.tracker._torch.sites import Sites
+from stepscope.tracker._trail import summary
 
 _REARRANGE = {"view", "unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand"}
 
