@@ -118,18 +118,18 @@ static PyObject *call(PyObject *self, PyObject *args, PyObject *keywords) {
     return CALL(hooks.decorate, self, function);
 }
 
-static PyObject *init_args(PyObject *self, void *Py_UNUSED(unused)) {
+static PyObject *arguments(PyObject *self, void *Py_UNUSED(unused)) {
     PyObject **fields = ((Annotation *)self)->fields;
     return PyTuple_Pack(FIELD_COUNT, fields[MESSAGE], fields[COLOR], fields[DOMAIN],
                         fields[CATEGORY], fields[PAYLOAD]);
 }
 
 static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return Py_BuildValue("ON", hooks.annotate, init_args(self, NULL));
+    return Py_BuildValue("ON", hooks.annotate, arguments(self, NULL));
 }
 
 static PyObject *repr(PyObject *self) {
-    PyObject *fields = init_args(self, NULL);
+    PyObject *fields = arguments(self, NULL);
     PyObject *text = fields ? PyUnicode_FromFormat("annotate%R", fields) : NULL;
     Py_XDECREF(fields);
     return text;
@@ -202,7 +202,7 @@ static PyType_Spec annotation_spec = {
             {Py_tp_call, call},
             {Py_tp_repr, repr},
             {Py_tp_methods, methods},
-            {Py_tp_getset, (PyGetSetDef[]){{.name = "init_args", .get = init_args}, {0}}},
+            {Py_tp_getset, (PyGetSetDef[]){{.name = "_arguments", .get = arguments}, {0}}},
             {0},
         },
 };

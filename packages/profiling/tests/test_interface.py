@@ -74,8 +74,8 @@ def test_signatures_are_nvtxs(nvtx, name):
 def test_an_annotation_pickles_with_all_its_fields(nvtx):
     fields = ("m", "red", "lib", "io", [1])
     annotation = nvtx.annotate.__call__("m", "red", "lib", payload=[1], category="io")
-    assert pickle.loads(pickle.dumps(annotation)).init_args == fields
-    assert repr(copy.deepcopy(annotation)) == f"annotate{fields}"
+    for twin in (pickle.loads(pickle.dumps(annotation)), copy.deepcopy(annotation)):
+        assert repr(twin) == f"annotate{fields}"
 
 
 def test_nvtx_disable_makes_everything_a_no_op(nvtx, python):

@@ -19,15 +19,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Annotation:
     """What `annotate` returns. It can be reused, re-entered, and shared by threads and tasks."""
 
-    __slots__ = ("_entered", "_open", "_style", "init_args")
+    __slots__ = ("_arguments", "_entered", "_open", "_style")
 
-    def __init__(self, style: Style, init_args: tuple[Any, ...]) -> None:
-        self._style, self.init_args = style, init_args
+    def __init__(self, style: Style, arguments: tuple[Any, ...]) -> None:
+        self._style, self._arguments = style, arguments
         self._entered = self._open = 0  # Blocks entered while nothing listens are only counted.
 
     def __enter__(self) -> Self:
         if self._open or _listeners.is_recording() or _listeners.is_mirroring():
-            _open_ranges.open_range(self, self._style, self.init_args[4])
+            _open_ranges.open_range(self, self._style, self._arguments[-1])
             self._open += 1
         self._entered += 1
         return self
@@ -44,10 +44,10 @@ class Annotation:
         return _decorate(self, func)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return annotate, self.init_args
+        return annotate, self._arguments
 
     def __repr__(self) -> str:
-        return f"annotate{self.init_args!r}"
+        return f"annotate{self._arguments!r}"
 
 
 def _no_annotation(message: object = None, *args: object, **kwargs: object) -> object:
@@ -157,7 +157,7 @@ def leave(entered: Annotation | None) -> None:
 
 
 def _decorate(annotation: Annotation, func: F) -> F:
-    message, *rest = annotation.init_args
+    message, *rest = annotation._arguments
     name = _decoration.name_of(func)
     if not ENABLED:
         return func
@@ -176,8 +176,8 @@ class _Inherited:
         category: Category = None,
         payload: object = None,
     ) -> None:
-        self.init_args = message, color, domain, category, payload
-        self.__annotation = annotate(*self.init_args)
+        self.__arguments = message, color, domain, category, payload
+        self.__annotation = annotate(*self.__arguments)
 
     def __enter__(self) -> Self:
         enter(self.__annotation)
@@ -190,7 +190,7 @@ class _Inherited:
         return self.__annotation(func)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.init_args
+        return type(self), self.__arguments
 
 
 if native:
