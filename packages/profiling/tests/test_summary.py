@@ -15,7 +15,7 @@ def test_rows_agree_with_the_ranges(out):
             with annotate("outer"), annotate("outer", domain="lib"), annotate("inner"):
                 sum(range(size * 100))
     recording = read(out)
-    rows = list(summarize(recording))
+    rows = summarize(recording)
     assert [(row.name, row.domain) for row in rows] == [
         ("outer", ""),
         ("outer", "lib"),
@@ -37,7 +37,7 @@ def test_the_table_keeps_names_as_text_and_says_what_it_left_out(out):
         unfinished = start_range("unfinished")
     end_range(unfinished)
     header, wide, odd, note = str(summarize(out)).splitlines()
-    assert header.split() == "name count total ms self ms median ms p95 ms".split()  # noqa: SIM905
+    assert " ".join(header.split()) == "name count total ms self ms median ms p95 ms"
     assert odd.startswith(r"a\n\x1b[2J\ud800 ")
     assert len(header) == len(odd) == len(wide) + 2
     assert note == "Ranges left out because they never ended: 1."

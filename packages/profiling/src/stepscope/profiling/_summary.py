@@ -1,56 +1,63 @@
 """A recording's ranges, summed by name."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Iterator
 
 from stepscope.core import Range, Recording
 from stepscope.profiling._durations import EXACT_UP_TO, Durations
 from stepscope.profiling._recordings import Source, open_recording
+from stepscope.profiling._table import printable, tabulate
+
+Key = tuple[str, str]
 
 _MOST_NAMES = 10_000
 _OVERFLOW = ("(other names)", "")
 _MOST_PRINTED = 50
-_WIDEST_NAME = 60
 _NS_PER_MS = 1e6
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SummaryRow:
-    """The ended ranges of one name and domain, from every process and thread."""
+    """The ended ranges of one name and domain, from every process and thread.
+
+    `domain` is empty for the default one. `self_ms` is `total_ms`, less the time in ranges of the
+    same domain that were nested directly inside.
+    """
 
     name: str
     domain: str
     count: int
     total_ms: float
     self_ms: float
-    """The total, less the time in ranges of the same domain that were nested directly inside."""
     median_ms: float
     p95_ms: float
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Summary:
-    """Rows with the largest total first. Print it for a table, or iterate over it."""
+    """What `summarize` returns: a `SummaryRow` for each name, with the largest total first.
 
-    rows: tuple[SummaryRow, ...]
-    notes: tuple[str, ...]
-    """A sentence for each thing that the rows leave out."""
+    Iterate over it, index it or take its length. Printed, it is a table of the first 50 rows,
+    followed by a sentence for each thing that they leave out.
+    """
+
+    _rows: tuple[SummaryRow, ...]
+    _notes: tuple[str, ...]
 
     def __iter__(self) -> Iterator[SummaryRow]:
-        return iter(self.rows)
+        return iter(self._rows)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
     def __getitem__(self, index: int) -> SummaryRow:
-        return self.rows[index]
+        return self._rows[index]
 
     def __repr__(self) -> str:
-        lines = _table(self.rows[:_MOST_PRINTED]) if self.rows else ["No range has ended."]
-        if len(self.rows) > _MOST_PRINTED:
-            lines.append(f"... and {len(self.rows) - _MOST_PRINTED:,} more with smaller totals")
-        return "\n".join([*lines, *map(_printable, self.notes)])
+        lines = _table(self._rows[:_MOST_PRINTED]) if self._rows else ["No range has ended."]
+        if len(self._rows) > _MOST_PRINTED:
+            lines.append(f"... and {len(self._rows) - _MOST_PRINTED:,} more with smaller totals")
+        return "\n".join([*lines, *map(printable, self._notes)])
 
 
 def summarize(recording: Source) -> Summary:
@@ -63,21 +70,19 @@ def summarize(recording: Source) -> Summary:
     durations, nested, unfinished = _tally(opened)
     rows = [
         SummaryRow(
-            *key,
+            name=name,
+            domain=domain,
             count=each.count,
             total_ms=each.total / _NS_PER_MS,
-            self_ms=max(each.total - nested.get(key, 0), 0) / _NS_PER_MS,
+            self_ms=max(each.total - nested.get((name, domain), 0), 0) / _NS_PER_MS,
             median_ms=each.quantile(0.5) / _NS_PER_MS,
             p95_ms=each.quantile(0.95) / _NS_PER_MS,
         )
-        for key, each in durations.items()
+        for (name, domain), each in durations.items()
     ]
     rows.sort(key=lambda row: row.total_ms, reverse=True)
     notes = [f"Ranges left out because they never ended: {unfinished:,}."] if unfinished else []
-    return Summary(tuple(rows), (*notes, *opened.dropped))
-
-
-Key = tuple[str, str]
+    return Summary(_rows=tuple(rows), _notes=(*notes, *opened.dropped))
 
 
 def _tally(recording: Recording) -> tuple[dict[Key, Durations], dict[Key, int], int]:
@@ -102,34 +107,10 @@ def _tally(recording: Recording) -> tuple[dict[Key, Durations], dict[Key, int], 
 
 
 def _table(rows: tuple[SummaryRow, ...]) -> list[str]:
-    texts = ("name", "domain") if any(row.domain for row in rows) else ("name",)
-    times = ("total", "self", "median", "p95")
-    columns = [[text, *(_shorten(getattr(row, text)) for row in rows)] for text in texts]
-    columns.append(["count", *(f"{row.count:,}" for row in rows)])
-    columns += [
-        [f"{time} ms", *(f"{getattr(row, f'{time}_ms'):,.3f}" for row in rows)] for time in times
-    ]
-    aligned = [_align(column, left=at < len(texts)) for at, column in enumerate(columns)]
-    return ["  ".join(cells) for cells in zip(*aligned, strict=True)]
-
-
-def _align(cells: list[str], *, left: bool) -> list[str]:
-    widest = max(map(_width, cells))
-    padded = ((cell, " " * (widest - _width(cell))) for cell in cells)
-    return [cell + padding if left else padding + cell for cell, padding in padded]
-
-
-def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(each) else 2 if unicodedata.east_asian_width(each) in "WF" else 1
-        for each in text
-    )
-
-
-def _shorten(text: str) -> str:
-    text = _printable(text)
-    return text if len(text) <= _WIDEST_NAME else text[: _WIDEST_NAME - 3] + "..."
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    texts = {"name": [row.name for row in rows]}
+    if any(row.domain for row in rows):
+        texts["domain"] = [row.domain for row in rows]
+    numbers = {"count": [f"{row.count:,}" for row in rows]}
+    for time in ("total", "self", "median", "p95"):
+        numbers[f"{time} ms"] = [f"{getattr(row, f'{time}_ms'):,.3f}" for row in rows]
+    return tabulate(texts, numbers)
