@@ -197,6 +197,13 @@ def test_steps_that_are_not_there_are_refused(out, tmp_path, steps, message):
     assert list(tmp_path.iterdir()) == [out]
 
 
+def test_a_choice_of_steps_is_refused_where_there_are_none(out, tmp_path):
+    with record(out):
+        nvtx.mark("m")
+    with pytest.raises(StepscopeError, match="no steps at all"):
+        nvtx.write_trace(out, tmp_path / "trace.json", steps=(1, 2))
+
+
 def test_what_the_cap_dropped_is_said(load, out):
     with record(out, max_event_mib=1):
         for _ in range(100):

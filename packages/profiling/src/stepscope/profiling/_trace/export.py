@@ -29,10 +29,10 @@ def write_trace(
     written. Whatever was at `path` is then left as it was.
     """
     opened, path = open_recording(recording), os.fspath(path)
-    shown = windows(opened, steps)
+    shown, origin = windows(opened, steps), _origin(opened)
     try:
         with contextlib.closing(Spill()) as spill:
-            write_whole(path, _document(opened, _sections(opened, shown, spill)))
+            write_whole(path, _document(_sections(opened, shown, origin, spill), origin))
     except OSError as error:
         raise StepscopeError(f"cannot write a trace to {path}: {error.strerror}") from error
 
@@ -46,20 +46,20 @@ def _origin(recording: Recording) -> int:
     return min(itertools.chain(starts, steps), default=0)
 
 
-def _document(recording: Recording, sections: Iterator[Iterable[str]]) -> Iterator[str]:
+def _document(sections: Iterator[Iterable[str]], origin: int) -> Iterator[str]:
     lines = itertools.chain.from_iterable(sections)
     yield '{"traceEvents":['
     separator = "\n"
     while batch := list(itertools.islice(lines, _LINES_PER_WRITE)):
         yield separator + ",\n".join(batch)
         separator = ",\n"
-    yield f'\n],"baseTimeNanoseconds":{_origin(recording)}}}\n'
+    yield f'\n],"baseTimeNanoseconds":{origin}}}\n'
 
 
 def _sections(
-    recording: Recording, shown: dict[Process, Window], spill: Spill
+    recording: Recording, shown: dict[Process, Window], origin: int, spill: Spill
 ) -> Iterator[Iterable[str]]:
-    numbers, origin = Numbers(), _origin(recording)
+    numbers = Numbers()
     has_hosts = len({process.host for process in shown}) > 1
     has_attempts = len({process.attempt for process in recording.processes}) > 1
     for process in sorted(shown, key=lambda each: (each.attempt, each.rank, each.is_worker)):

@@ -20,30 +20,30 @@ def windows(recording: Recording, steps: tuple[int, int] | None) -> dict[Process
     """
     if steps is None:
         return dict.fromkeys(recording.processes, EVERYTHING)
-    first, last = _check(steps)
-    own: dict[Process, Window | None] = {}
-    lowest, highest = 1 << 63, 0
-    for process in recording.processes:
-        for step in process.steps():
-            lowest, highest = min(lowest, step.number), max(highest, step.number)
-            window = own.setdefault(process, None)
-            if first <= step.number <= last:
-                own[process] = Window(window.start if window else step.start, step.end)
-    if not any(own.values()):
-        has = f"its steps are {lowest} to {highest}" if own else "it has no steps at all"
-        raise StepscopeError(f"the recording has no steps from {first} to {last}: {has}")
+    own = _own_windows(recording, *_check(steps))
     by_attempt: dict[int, Window] = {}
     for process, window in own.items():
-        if window:
-            so_far = by_attempt.get(process.attempt, window)
-            by_attempt[process.attempt] = Window(
-                min(so_far.start, window.start), max(so_far.end, window.end)
-            )
+        start, end = by_attempt.get(process.attempt, window)
+        by_attempt[process.attempt] = Window(min(start, window.start), max(end, window.end))
     return {
         process: own.get(process) or by_attempt[process.attempt]
         for process in recording.processes
         if process.attempt in by_attempt
     }
+
+
+def _own_windows(recording: Recording, first: int, last: int) -> dict[Process, Window]:
+    own: dict[Process, Window] = {}
+    lowest, highest = 1 << 63, 0
+    for process in recording.processes:
+        for number, start, end in process.steps():
+            lowest, highest = min(lowest, number), max(highest, number)
+            if first <= number <= last:
+                own[process] = Window(own[process].start if process in own else start, end)
+    if not own:
+        has = f"its steps are {lowest} to {highest}" if highest else "it has no steps at all"
+        raise StepscopeError(f"the recording has no steps from {first} to {last}: {has}")
+    return own
 
 
 def _check(steps: tuple[int, int]) -> tuple[int, int]:
