@@ -13,7 +13,7 @@ _FIELDS = ("message", "color", "category", "payload")
 
 @dataclasses.dataclass
 class EventAttributes:
-    """An event's arguments, kept for reuse. They can be changed between events."""
+    """An event's arguments, kept for reuse. They can be assigned to between events."""
 
     message: Text
     color: Color
@@ -22,7 +22,7 @@ class EventAttributes:
 
 
 class Domain:
-    """Marks and ranges in one domain. `get_domain` makes it.
+    """Marks and ranges in the domain called `name`, which is None for the default one.
 
     Each event takes attributes from `get_event_attributes`, or that method's keywords, or both. As
     in nvtx, keywords then change the attributes.
@@ -41,7 +41,7 @@ class Domain:
         category: Category = None,
         payload: object = None,
     ) -> EventAttributes:
-        """Arguments to pass to any number of events."""
+        """Arguments for any number of events. They are its attributes, and can be set."""
         _check(message, color, category)
         return EventAttributes(message, color, category, payload)
 

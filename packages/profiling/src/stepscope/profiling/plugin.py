@@ -48,7 +48,8 @@ def prepare_capture() -> None:
 def phase_mirror() -> Callable[[str | None], None] | None:
     """A function that shows the current phase to another NVTX tool, or None if none is attached.
 
-    Each call ends the last phase's range and starts the named one. It writes to no recording.
+    Each call ends the last phase's range, and starts the named one unless the name is None. It
+    writes to no recording.
     """
     if not TOOL_ATTACHED:
         return None
