@@ -75,10 +75,15 @@ def test_a_long_edge_is_cut(draw):
     assert picture.edges["from mask", "mul"]["style"] == "dashed"
 
 
-def test_drawing_leaves_the_model_as_it_was(draw):
+@pytest.mark.parametrize(
+    "given",
+    [lambda model: model, lambda model: model.forward, lambda model: lambda x: model(x + 1)],
+    ids=["module", "method", "function"],
+)
+def test_drawing_leaves_the_model_as_it_was(given, draw):
     model = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout(), nn.Linear(2, 2).eval())
     x, state, random = torch.eye(2), copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    draw(model, x)
+    draw(given(model), x)
     assert [layer.training for layer in model] == [True, True, False]
     assert all(torch.equal(state[name], now) for name, now in model.state_dict().items())
     assert torch.equal(random, torch.get_rng_state())

@@ -41,12 +41,8 @@ def test_records_forward_and_backward_with_module_line_and_options(given, line, 
         options.clear()
         y.sum().backward()
     tanh, total = only(graph, "tanh"), only(graph, "sum")
-    assert (tanh.module, tanh.shape, tanh.dtype, tanh.device) == (
-        "body.3",
-        (3, 4),
-        "float32",
-        "cpu",
-    )
+    assert (tanh.module, tanh.shape) == ("body.3", (3, 4))
+    assert (tanh.dtype, tanh.device) == ("float32", "cpu")
     assert (line(tanh), tanh.options) == ("return self.body(x).sin()", {"amp": 0.3})
     assert (only(graph, "sin").module, total.module, total.options) == ("", None, {})
     back = only(graph, "tanh_backward", "backward")
@@ -224,9 +220,7 @@ ODD = {
     "jagged": lambda: torch.nested.nested_tensor([torch.ones(2)] * 2, layout=torch.jagged) * 2,
     "resized": lambda: torch.add(torch.ones(3), 1, out=torch.empty(0)).resize_(2).unsqueeze_(0),
     "vmap": lambda: torch.vmap(torch.func.grad(lambda x: x.sin().sum()))(torch.ones(2, 3)),
-    "jvp": lambda: torch.func.jvp(lambda x: x * torch.ones(2), (torch.ones(2),), (torch.ones(2),))[
-        1
-    ],
+    "jvp": lambda: torch.func.jvp(lambda x: x * torch.ones(2), *[(torch.ones(2),)] * 2)[1],
     "cond": lambda: torch.cond(torch.tensor(True), torch.sin, torch.cos, (torch.ones(2),)),
     "inference": torch.inference_mode()(
         lambda: torch.ones(2, 3).t().reshape(6).to(torch.half).add_(1)
@@ -257,8 +251,10 @@ def test_a_failure_to_record_does_not_break_the_program(monkeypatch):
     with track() as graph:
         y = nn.ReLU()(torch.ones(2)) + 1
     assert y.tolist() == [2, 2]
-    with pytest.raises(StepscopeError, match="stopped early: ZeroDivisionError"):
-        graph.find_nan(y)
+    for question in len, iter, lambda graph: graph.find_nan(y):
+        with pytest.raises(StepscopeError, match="stopped early: ZeroDivisionError"):
+            question(graph)
+    assert "stopped early" in repr(graph)
 
 
 def test_other_modes_see_none_of_the_checks():
@@ -304,6 +300,8 @@ def test_wrong_arguments_are_named():
         x = torch.ones(2)
     with pytest.raises(TypeError, match="expected a tensor, not float"):
         graph.find_nan(1.0)
+    with pytest.raises(TypeError, match="unpack them"):
+        graph.find_nan(x, (each for each in [x]))
     with pytest.raises(TypeError, match="needs the tensors"):
         graph.find_nan()
     with pytest.raises(StepscopeError, match="check_nan=True"):

@@ -24,9 +24,9 @@ def draw_model(
 ) -> object:
     """Call ``model(*inputs, **keyword_inputs)``, and draw what its results derive from.
 
-    The call runs in eval mode with no gradients, so it changes no weight or statistic. Returns
-    `path`, or with none, a picture that a notebook shows. `depth` and `expand` are as in
-    `Graph.draw`.
+    `model` is a module, or a function or method that calls modules. They run in eval mode with no
+    gradients, so no weight or statistic changes. Returns `path`, or with none, a picture that a
+    notebook shows. `depth`, `expand` and `timeout` are as in `Graph.draw`.
     """
     from stepscope.tracker._torch.trial import try_out
 

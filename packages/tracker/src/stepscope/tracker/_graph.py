@@ -20,20 +20,27 @@ if TYPE_CHECKING:
 
 
 class Graph:
-    """What `track` recorded. It holds no tensors. Iterating gives each `Operation` in order."""
+    """What `track` recorded; only `track` makes one. It holds no tensors.
 
-    def __init__(self, capture: "Capture") -> None:
-        self._capture = capture
+    Iterating gives each `Operation` in order, and `len` counts them. If recording failed part of
+    the way, every question raises `StepscopeError`.
+    """
+
+    def __init__(self, _capture: "Capture", /) -> None:
+        self._capture = _capture
 
     def __len__(self) -> int:
-        return len(self._capture.recorder.ops)
+        with self._capture.reading() as recorder:
+            return len(recorder.ops)
 
     def __iter__(self) -> Iterator[Operation]:
-        recorder = self._capture.recorder
-        results = {value.op: value for value in reversed(recorder.outputs)}
-        return (operation(op, results.get(op)) for op in list(recorder.ops))
+        with self._capture.reading() as recorder:
+            results = {value.op: value for value in reversed(recorder.outputs)}
+            return (operation(op, results.get(op)) for op in list(recorder.ops))
 
     def __repr__(self) -> str:
+        if self._capture.failure is not None:
+            return "<Graph whose tracking stopped early>"
         return f"<Graph of {len(self):,} operations>"
 
     def find_nan(self, *tensors: "Tensor | None") -> Origin | None:
@@ -43,6 +50,8 @@ class Graph:
         """
         if not tensors:
             raise TypeError("find_nan needs the tensors to check, such as find_nan(loss, *grads)")
+        if any(isinstance(each, list | tuple | Iterator) for each in tensors):
+            raise TypeError("find_nan takes tensors, not a list: unpack them, as find_nan(*grads)")
         if not self._capture.recorder.check_nan:
             raise StepscopeError("This graph has no ranges to search: track with check_nan=True.")
         with self._capture.reading() as recorder:
@@ -63,6 +72,9 @@ class Graph:
         Modules are open down to `depth`, or else as far as fits. `expand` opens those with these
         paths, patterns or class names to the last operation. With neither, and a NaN or Inf in
         `of`, the picture is of that value's path.
+
+        Returns `path`. If Graphviz is missing, fails or takes more than `timeout` seconds, this
+        saves the DOT source beside `path`, and raises `StepscopeError`.
         """
         format_of(path)
         return save(self._picture(of, depth, expand), path, timeout)
@@ -77,7 +89,10 @@ class Graph:
         if bad and recorder.check_nan and depth is None and not expand:
             return trail_picture(Tracer().trace(bad[0][1]), None)
         if results and all(value.op is None for value in results):
-            raise ValueError("of= is a tensor that no tracked operation made or changed")
+            raise ValueError(
+                "of= is a tensor that no tracked operation made or changed: compute it inside the "
+                "track() block, or leave of= out to draw the whole forward pass"
+            )
         return overview_picture(
             recorder.outputs, [("result", v) for v in results[:1]], depth, expand
         )

@@ -1,8 +1,8 @@
 """The public answers: an operation, and the origin of a NaN."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from stepscope.tracker._history import Op, Value
 from stepscope.tracker._render import TIMEOUT, Inline, PathLike, save
@@ -11,10 +11,21 @@ from stepscope.tracker._trail import Trail, arrival, first_operation, maker, spo
 from stepscope.tracker._trail_picture import trail_picture
 
 
-class Operation(NamedTuple):
-    """One recorded operation. The shape, dtype and device are its result's, or None with none.
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operation:
+    """One recorded operation, from iterating over a `Graph` or from `Origin.chain`.
 
     In backward, `module`, `location` and `options` are those of the forward operation.
+
+    Attributes:
+        op: The operator's name, such as ``"addmm"``.
+        module: The module's path: ``""`` for the model itself, and None outside any module.
+        location: ``path:line``, in the user's own code if any of it was running.
+        phase: ``"forward"``, ``"backward"`` or ``"optimizer"``.
+        options: The option overrides that were in force.
+        shape: The shape of its first result, or None if it gave no tensor.
+        dtype: That result's dtype, such as ``"float32"``, or None.
+        device: That result's device, such as ``"cpu"``, or None.
     """
 
     op: str
@@ -29,13 +40,20 @@ class Operation(NamedTuple):
 
 def operation(op: Op, result: Value | None) -> Operation:
     site, spec = op.site, result and result.spec
-    facts = (spec.shape, spec.dtype, spec.device) if spec else (None, None, None)
-    module = op.call.path if op.call else None
-    return Operation(op.name, module, site.location, site.phase, dict(site.options), *facts)
+    return Operation(
+        op=op.name,
+        module=op.call.path if op.call else None,
+        location=site.location,
+        phase=site.phase,
+        options=dict(site.options),
+        shape=spec.shape if spec else None,
+        dtype=spec.dtype if spec else None,
+        device=spec.device if spec else None,
+    )
 
 
 class Origin:
-    """Where a NaN or Inf was made. `str` tells its story.
+    """Where a NaN or Inf was made. `str` tells its story. Only a search makes one.
 
     Attributes:
         op: The operation's name; in backward, that of the forward operation. For a value that
@@ -48,8 +66,9 @@ class Origin:
         chain: The operations that carried it, from the origin to the tensor asked about.
     """
 
-    def __init__(self, trail: Trail, target: str | None = None) -> None:
-        self._trail, self._target = trail, target
+    def __init__(self, _trail: Trail, _target: str | None = None, /) -> None:
+        self._trail = trail = _trail
+        self._target = _target
         blamed, first = maker(trail), first_operation(trail)
         self.op: str = (blamed.site.gradient_of or blamed.name) if blamed else arrival(trail).role
         self.module: str | None = first.call.path if first and first.call else None
@@ -61,10 +80,10 @@ class Origin:
         if state and state.path and (self.op == state.role or self.phase == "optimizer"):
             self.module = state.path.rpartition(".")[0]
         # Told now, while the source lines are those that ran.
-        self._story = tell(trail, target)
+        self._story = tell(trail, _target)
 
     def draw(self, path: PathLike, *, timeout: float = TIMEOUT) -> Path:
-        """Draw the path that the value took, to an svg, png, pdf or dot file."""
+        """Draw the path that the value took, to a file as `Graph.draw` does, and return `path`."""
         return save(trail_picture(self._trail, self._target), path, timeout)
 
     def __str__(self) -> str:

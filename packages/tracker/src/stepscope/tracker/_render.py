@@ -27,16 +27,16 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Inline:
-    """A picture that a notebook shows in place."""
+    """A picture that a notebook shows in place. Users get one, so its field is private."""
 
-    picture: Picture
+    _picture: Picture
 
     def _repr_svg_(self) -> str:
-        _check_size(self.picture)
-        return _lay_out(to_dot(self.picture), "svg", TIMEOUT, self.picture.narrow).decode()
+        _check_size(self._picture)
+        return _lay_out(to_dot(self._picture), "svg", TIMEOUT, self._picture.narrow).decode()
 
     def __repr__(self) -> str:
-        return f"<picture of {len(self.picture.nodes)} nodes: pass path= to save it>"
+        return f"<picture of {len(self._picture.nodes)} nodes: pass path= to save it>"
 
 
 def check_format(format: str) -> str:

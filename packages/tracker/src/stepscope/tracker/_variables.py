@@ -9,8 +9,12 @@ _serial = itertools.count(1)
 class Tracker:
     """How a variable was obtained, and from which `inputs`.
 
-    Each subclass is a kind of tracker, and has its own colour in a picture. The `label` is what
-    the picture shows, and defaults to the name of the class.
+    Each subclass is a kind of tracker, and has its own colour in a picture.
+
+    Attributes:
+        id: Unique in this process. `highlight=` takes it.
+        inputs: A list of the variables that it read.
+        label: What a picture shows. With None, that is the name of the class.
     """
 
     def __init__(self, inputs: Iterable["Variable"] = (), label: str | None = None) -> None:
@@ -32,7 +36,13 @@ class DummyTracker(Tracker):
 
 
 class Variable:
-    """A value, shown as `str(value)`. With no `tracker`, it gets a `DummyTracker`."""
+    """A value, and how it was obtained.
+
+    Attributes:
+        id: Unique in this process. `highlight=` takes it.
+        value: Anything. A picture shows `str(value)`.
+        tracker: Where it came from; by default, a new `DummyTracker`.
+    """
 
     def __init__(self, value: object, tracker: Tracker | None = None) -> None:
         self.id = f"variable_{next(_serial)}"

@@ -104,7 +104,8 @@ def _field(owner: Any, name: str, role: str) -> Any:
         return getattr(owner, name)
     except AttributeError as error:
         raise TypeError(
-            f"a {role} needs .{name}, and this {type(owner).__name__} has none"
+            f"a {role} needs .{name}, and this {type(owner).__name__} has none: "
+            f"use a {role.title()}, or an object of the same shape"
         ) from error
 
 

@@ -42,14 +42,14 @@ class NanSearch:
     def before_backward(
         self, tensors: "Tensor | Iterable[object]", scaled: bool = False
     ) -> Origin | None:
-        """Check the loss: the first argument of `torch.autograd.backward`.
+        """The origin of a bad loss, given the first argument of `torch.autograd.backward`.
 
         `scaled` says that a GradScaler is in use, so that an overflow in scaling is no failure.
         """
         return self._check(self._check_loss, tensors, scaled)
 
     def before_update(self, optimizer: "Optimizer") -> Origin | None:
-        """Check the gradients. Leave this out for an update that a GradScaler will skip."""
+        """The origin of a bad gradient. Leave this out for an update that a GradScaler skips."""
         return self._check(self._check_gradients, optimizer)
 
     def next_step(self) -> None:

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -68,11 +69,17 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
         """Torch asks this of a mode, and compiles nothing beneath one that says no."""
         return self.compiling_branches
 
+    def module_called(self, module: torch.nn.Module, caller: FrameType) -> None:
+        self.attempt(self.recorder.modules.enter, module, caller)
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[Recorder]:
         """The recorder, for a question of the user's. One that has failed would answer wrongly."""
         if self.failure is not None:
-            raise StepscopeError(f"Tracking stopped early: {self.failure!r}") from self.failure
+            raise StepscopeError(
+                f"Tracking stopped early: {self.failure!r}. The graph is incomplete, so it gives "
+                "no answers. The warning that was logged has the traceback."
+            ) from self.failure
         with internals.no_torch_function():
             yield self.recorder
 
@@ -109,7 +116,7 @@ def _report_calls(call: Callable[..., Any]) -> Callable[..., Any]:
             return call(module, *args, **kwargs)
         watching = [c for c in _running if c.on_this_thread() and not c.compiling_branches]
         for capture in watching:
-            capture.attempt(capture.recorder.modules.enter, module, sys._getframe(1))
+            capture.module_called(module, sys._getframe(1))
         result = None
         try:
             result = call(module, *args, **kwargs)

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,22 +13,54 @@ from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.capture import Capture
 
 
+class _Trial(Capture):
+    """Puts each module in eval mode as it is met, since a function does not say which it calls."""
+
+    def __init__(self, model: torch.nn.Module | None) -> None:
+        super().__init__(model, check_nan=False)
+        self._model = model
+        self._was_training: dict[torch.nn.Module, bool] = {}
+
+    def module_called(self, module: torch.nn.Module, caller: FrameType) -> None:
+        if module not in self._was_training:
+            self._stop_training(module)
+        super().module_called(module, caller)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        mha = torch.backends.mha
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), contextlib.ExitStack() as undo:
+            undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+            mha.set_fastpath_enabled(False)  # It would show a transformer layer as one operation.
+            undo.callback(self._resume_training)
+            if self._model is not None:
+                self._stop_training(self._model)
+            self.start()
+            undo.callback(self.stop)
+            yield
+
+    def _stop_training(self, root: torch.nn.Module) -> None:
+        for module in root.modules():
+            self._was_training.setdefault(module, module.training)
+            module.training = False
+
+    def _resume_training(self) -> None:
+        for module, training in self._was_training.items():
+            module.training = training
+
+
 def try_out(
     model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Value], list[tuple[str, Value]]]:
     """All the values that ``model(*args, **kwargs)`` makes, and those it returns, by name."""
-    module = model if isinstance(model, torch.nn.Module) else None
-    capture = Capture(module, check_nan=False)
-    recorder = capture.recorder
+    owner = model.__self__ if inspect.ismethod(model) else model
+    trial = _Trial(owner if isinstance(owner, torch.nn.Module) else None)
+    recorder = trial.recorder
     for path, tensor in internals.tensors_in(_by_name(model, args) | kwargs):
         recorder.value_of(tensor).name = Name("input", path)
-    with torch.no_grad(), _undisturbed(module):
-        capture.start()
-        try:
-            result = model(*args, **kwargs)
-        finally:
-            capture.stop()
-    with capture.reading():
+    with trial.running():
+        result = model(*args, **kwargs)
+    with trial.reading():
         returned = [
             (path if path[:1].isalpha() else f"output {path}".strip(), value)
             for path, tensor in internals.tensors_in(result)
@@ -43,20 +76,3 @@ def _by_name(model: Any, args: tuple[Any, ...]) -> dict[str, Any]:
         )
     except (TypeError, ValueError):  # It has no signature, or the call will say what is wrong.
         return {"input": args}
-
-
-@contextlib.contextmanager
-def _undisturbed(model: torch.nn.Module | None) -> Iterator[None]:
-    modes = [(module, module.training) for module in (model.modules() if model is not None else ())]
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    # The fast path would show a whole transformer layer as one operation.
-    torch.backends.mha.set_fastpath_enabled(False)
-    for module, _ in modes:
-        module.training = False
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
-        for module, training in modes:
-            module.training = training
