@@ -268,6 +268,14 @@ def test_a_count_that_is_no_number_is_refused_and_harms_no_later_bar(out, name):
     assert list(bar(range(2), file=out)) == [0, 1]
 
 
+def test_an_update_that_is_no_number_is_refused_and_the_bar_goes_on(out):
+    with bar(total=5, file=out) as counted:
+        with pytest.raises(TypeError, match="n must be an int or a float, not <"):
+            counted.update(Scalar(1, []))
+        counted.update(2.5)
+    assert "2.5/5" in out.frames[-1]
+
+
 def test_an_infinite_total_may_be_assigned(out):
     with bar(total=5, **out.every_frame) as counted:
         counted.total = math.inf

@@ -9,7 +9,7 @@ from ignite.engine import DeterministicEngine, Engine, EventEnum, Events
 from torch.overrides import TorchFunctionMode
 
 from stepscope.core import Counter, read, record
-from stepscope.progress import ProgressBar, bar
+from stepscope.progress import Handle, ProgressBar, bar
 
 EPOCH_BAR = {"event_name": Events.EPOCH_COMPLETED, "closing_event_name": Events.COMPLETED}
 
@@ -218,6 +218,14 @@ def test_the_handle_detaches_it_even_in_mid_run(engine, out, event):
     assert not any(engine._event_handlers.values())
 
 
+def test_the_handle_detaches_it_at_the_end_of_a_with_block(engine, out):
+    with ProgressBar(file=out).attach(engine) as handle:
+        engine.run(range(2))
+    engine.run(range(3))
+    assert isinstance(handle, Handle)
+    assert heads(out) == ["Iteration: [2/2]"]
+
+
 def test_it_can_be_attached_in_mid_run(engine, out):
     at(engine, 7, lambda: ProgressBar(**out.every_frame).attach(engine))
     engine.run(range(5), max_epochs=2)
@@ -254,7 +262,7 @@ def test_each_tensor_is_fetched_once_a_frame(engine, out, options, frames):
     with Reads() as reads:
         engine.run(range(200))
     assert reads.count == 2 * frames
-    assert out.getvalue().count("output_99=99, output_100=... [") >= frames
+    assert ("output_99=99, output_100=... [" in out.getvalue()) == (frames > 0)
 
 
 def test_bar_reads_tensors_too(out):

@@ -1,6 +1,6 @@
 """Progress bars for any loop and for ignite engines, with the time left for the whole run."""
 
 from stepscope.progress._bar import bar
-from stepscope.progress._ignite.progress_bar import ProgressBar
+from stepscope.progress._ignite.progress_bar import Handle, ProgressBar
 
-__all__ = ["ProgressBar", "bar"]
+__all__ = ["Handle", "ProgressBar", "bar"]

@@ -1,60 +1,20 @@
 """`bar`: a progress bar for any loop."""
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 from stepscope.progress._forecast import Outlook, finish, run_left, time_left, wait_share
+from stepscope.progress._latest import Latest
 from stepscope.progress._loop import SAMPLE_EVERY_S, Loop
-from stepscope.progress._meter import Meter, warn_once
-from stepscope.progress._style import Mode, Style, check_count
-from stepscope.progress._values import Reading, flatten, is_array
+from stepscope.progress._meter import Meter
+from stepscope.progress._style import Mode, Style, check_count, known_total
 
 T = TypeVar("T")
 
 # Items that come faster than this are not timed: their wait is too short to be reported, and
 # reading the clock would be most of the bar's cost.
 _UNTIMED_RATE = 1e5
-
-
-class _Latest:
-    """The values given to `set`, of which only the last under each name is ever read."""
-
-    def __init__(self) -> None:
-        self.unread: dict[str, object] = {}
-        self.readings: dict[str, list[Reading]] = {}
-        self._said: set[str] = set()
-        self._cleared = False
-
-    def read(self) -> list[Reading] | None:
-        fresh: list[Reading] = []
-        names = list(self.unread)
-        for name in names:
-            try:
-                found = list(flatten(name, self.unread.pop(name), is_array, _describe))
-            except Exception as error:
-                found = [(name, "?")]
-                warn_once(f"The bar cannot read {name!r}: {error!r}", self._said)
-            self.readings[name] = found
-            fresh += found
-        cleared, self._cleared = self._cleared, False
-        return fresh if names or cleared else None
-
-    def clear(self) -> None:
-        self.unread.clear()
-        self.readings.clear()
-        self._cleared = True
-
-    def shown(self) -> list[Reading]:
-        return [reading for found in self.readings.values() for reading in found]
-
-    def release(self) -> None:
-        self.unread.clear()
-
-
-def _describe(value: Any) -> str:
-    return f"<shape {tuple(value.shape)}>" if is_array(value) else str(value)
 
 
 def _outlook(loop: Loop, now: float) -> Outlook:
@@ -101,12 +61,11 @@ class bar(Generic[T]):
         **tqdm_kwargs: Any,
     ) -> None:
         self._style = Style(mode, all_ranks, {"desc": desc, "leave": leave, **tqdm_kwargs})
-        check_count("total", total)
         self._iterable = iterable
         self._desc = str(desc or "")
-        self._total = _length(iterable) if total is None else None if total == math.inf else total
+        self._total = _length(iterable) if total is None else known_total(total)
         self._initial = self._n = tqdm_kwargs.get("initial") or 0
-        self._latest = _Latest()
+        self._latest = Latest()
         self._unread: dict[str, object] | None = self._latest.unread  # None while nothing draws.
         self._closed = False
         if isinstance(postfix := tqdm_kwargs.get("postfix"), Mapping):
@@ -127,8 +86,7 @@ class bar(Generic[T]):
 
     @total.setter
     def total(self, total: float | None) -> None:
-        check_count("total", total)
-        self._total = None if total == math.inf else total
+        self._total = known_total(total)
         if self._meter is not None:
             self._meter.loop.total = self._total
 
@@ -147,18 +105,23 @@ class bar(Generic[T]):
         refresh: bool = True,
         **values: object,
     ) -> None:
-        """tqdm's spelling of `set`. As there, it replaces all earlier values."""
+        """tqdm's spelling of `set`. As there, it replaces all earlier values.
+
+        The values wait for the next frame, whatever `refresh` is.
+        """
         self._latest.clear()
         self.set(**{**(ordered_dict or {}), **values})
 
     def set_description(self, desc: str | None = None, refresh: bool = True) -> None:
-        """Change the text before the bar, from the next frame on."""
+        """Change the text before the bar, from the next frame on, whatever `refresh` is."""
         self._desc = str(desc or "")
         if self._meter is not None:
             self._meter.desc = self._desc
 
     def update(self, n: float = 1) -> None:
-        """Count `n` more steps."""
+        """Count `n` more steps. A tensor is refused, since to read it would wait for its device."""
+        if type(n) is not int:
+            check_count("n", n)
         meter = self._meter
         if meter is None:
             if self._closed:

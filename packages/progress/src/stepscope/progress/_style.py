@@ -1,6 +1,7 @@
 """A bar's arguments, checked once, and the surface that they ask for."""
 
 import inspect
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -23,6 +24,12 @@ def check_count(name: str, value: object) -> None:
     """Refuse now what would fail in a frame, of this bar or of any within it."""
     if value is not None and not isinstance(value, Real):
         raise TypeError(f"{name} must be an int or a float, not {value!r}")
+
+
+def known_total(total: float | None) -> float | None:
+    """`total`, checked. As in tqdm, infinity means that there is none."""
+    check_count("total", total)
+    return None if total == math.inf else total
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """One bar on one engine: what it counts, what it is called, and when it opens and closes."""
 
-import math
 import time
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ignite.engine import Engine, Events
 
@@ -19,22 +18,24 @@ from stepscope.progress._ignite.metrics import Metrics
 from stepscope.progress._ignite.timeline import Timeline
 from stepscope.progress._loop import Loop
 from stepscope.progress._meter import Meter
-from stepscope.progress._style import Style
+from stepscope.progress._style import Style, known_total
 
 _STARTS = (Events.STARTED, Events.EPOCH_STARTED, Events.ITERATION_STARTED)
 
 
 class Attachment:
-    """What `ProgressBar.attach` returns. `remove()`, or leaving a `with` block, detaches it."""
+    """Advances on `event`, and closes on `closing`. The engine's handlers keep it alive."""
 
-    def __init__(self, engine: Engine, style: Style, metrics: Metrics, event: Any, closing: Any):
+    def __init__(
+        self, engine: Engine, style: Style, metrics: Metrics, event: Any, closing: Any
+    ) -> None:
         event = Events.ITERATION_COMPLETED if event is None else event
         closing = Events.EPOCH_COMPLETED if closing is None else closing
         check_events(engine, event, closing)
         self._style, self._metrics, self._event, self._closing = style, metrics, event, closing
         self._counts_steps, self._counts_epochs = event in STEP_EVENTS, event in EPOCH_EVENTS
         total = style.options.get("total")
-        self._total: float | None = None if total == math.inf else total
+        self._total = known_total(total)
         # Given a total, a bar that stays for the whole run counts the whole run's steps.
         self._counts_run = closing == Events.COMPLETED and total is not None
         self._meter: Meter | None = None
@@ -42,32 +43,15 @@ class Attachment:
         self._state = engine.state
         self._attached = True
         self._timeline = Timeline.follow(engine, self)
-
-        self._handlers: list[tuple[Any, Any]] = [(Events.EPOCH_STARTED, self._epoch_started)]
-        if closing == Events.COMPLETED and not self._counts_steps:
-            self._handlers.append((Events.STARTED, self.resume))
-        if is_filtered(event):
-            self._handlers.append((unfiltered(event), self._stepper(count=1, offer=False)))
-            self._handlers.append((event, self._stepper(count=0, offer=True)))
-        else:
-            self._handlers.append((event, self._stepper(count=1, offer=True)))
-        self._handlers.append((closing, self.close))
-        self._handles = [engine.add_event_handler(*pair) for pair in self._handlers]
+        self._handles = [engine.add_event_handler(*pair) for pair in self._handlers()]
 
     def remove(self) -> None:
-        """Close the bar, and take its handlers off the engine."""
         if self._attached:
             self._attached = False
             for handle in self._handles:
                 handle.remove()
             self.close()
             self._timeline.unfollow(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
 
     def resume(self) -> None:
         if self._closing in (Events.EPOCH_COMPLETED, Events.COMPLETED):
@@ -79,6 +63,17 @@ class Attachment:
             if self._timeline.steps in (None, self._steps):  # No other epoch has begun.
                 meter.loop.total = self._find_total()  # The engine may only now know its length.
             meter.close()
+
+    def _handlers(self) -> Iterator[tuple[Any, Callable[[], None]]]:
+        yield Events.EPOCH_STARTED, self._epoch_started
+        if self._closing == Events.COMPLETED and not self._counts_steps:
+            yield Events.STARTED, self.resume
+        if is_filtered(self._event):
+            yield unfiltered(self._event), self._stepper(count=1, offer=False)
+            yield self._event, self._stepper(count=0, offer=True)
+        else:
+            yield self._event, self._stepper(count=1, offer=True)
+        yield self._closing, self.close
 
     def _epoch_started(self) -> None:
         meter = self._meter

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from stepscope.progress._frame import IGNITE_FORMAT
 from stepscope.progress._style import Mode, Style
@@ -13,12 +13,21 @@ if TYPE_CHECKING:
     from stepscope.progress._ignite.attachment import Attachment
 
 
-class Handle(Protocol):
-    """Detaches a bar: on `remove()`, or at the end of a `with` block."""
+class Handle:
+    """What `ProgressBar.attach` returns; only it makes one. Leaving a `with` block removes it."""
 
-    def remove(self) -> None: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(self, *_: object) -> None: ...
+    def __init__(self, _attachment: "Attachment", /) -> None:
+        self._attachment = _attachment
+
+    def remove(self) -> None:
+        """Close the bar, and take its handlers off the engine. A second call does nothing."""
+        self._attachment.remove()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
 
 
 class ProgressBar:
@@ -80,14 +89,14 @@ class ProgressBar:
         metrics = Metrics(metric_names, output_transform, state_attributes)
         attachment = Attachment(engine, self._style, metrics, event_name, closing_event_name)
         self._attachments.add(attachment)
-        return attachment
+        return Handle(attachment)
 
     def log_message(self, message: str) -> None:
         """Print a line above the bars: to `file` if one was given, else to standard output."""
         self._style.write(message)
 
     def close(self) -> None:
-        """Close any bar that is open. It stays attached, as ignite's does."""
+        """Close any bar that is open, as leaving a `with` block does. It stays attached."""
         for attachment in list(self._attachments):
             attachment.close()
 

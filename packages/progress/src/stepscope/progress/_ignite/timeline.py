@@ -58,7 +58,7 @@ class Timeline:
         self._base: int | None = None  # The iteration at which this epoch's count was 0.
         self._asked = 0.0
         self._unwatch: Callable[[], None] | None = None
-        self._handlers: dict[Events, Callable[[], None]] = {
+        handlers: dict[Events, Callable[[], None]] = {
             Events.STARTED: self._run_started,
             Events.EPOCH_STARTED: self._epoch_started,
             Events.GET_BATCH_STARTED: self._fetch_started,
@@ -69,7 +69,7 @@ class Timeline:
             Events.TERMINATE: self._stop,
             Events.INTERRUPT: self._stop,
         }
-        self._handles = [engine.add_event_handler(*pair) for pair in self._handlers.items()]
+        self._handles = [engine.add_event_handler(*pair) for pair in handlers.items()]
 
     @classmethod
     def follow(cls, engine: Engine, follower: Follower) -> "Timeline":
