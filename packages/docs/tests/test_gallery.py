@@ -63,10 +63,8 @@ def test_a_dotted_module_is_looked_for_whole_and_not_imported(project):
 
 def test_the_note_goes_once_the_driver_lists_a_gpu(project, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    assert (
-        NOTE
-        in gallery(project, {"plot_gpu": example('["gpu"]')}).build().page("gallery/plot_gpu").text
-    )
+    built = gallery(project, {"plot_gpu": example('["gpu"]')}).build()
+    assert NOTE in built.page("gallery/plot_gpu").text
 
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA H100 (UUID: GPU-0)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

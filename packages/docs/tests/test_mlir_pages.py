@@ -151,7 +151,7 @@ def test_namesakes_get_a_page_each_and_copies_share_one(project):
 def test_a_file_saved_on_windows_gives_the_same_page(project):
     toy(project, {"gen/Toy.md": ROUGH})
     clean = (project.root / "gen/Toy.md").read_bytes()
-    (project.root / "gen/Windows.md").write_bytes(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))
+    (project.root / "gen/Windows.MD").write_bytes(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))
     built = project.build("text")
     assert built.text("dialects/Windows.txt") == built.text("dialects/Toy.txt")
 
@@ -167,12 +167,6 @@ def test_a_source_that_matches_nothing_is_an_error_that_names_it(project, source
     with pytest.raises(ConfigError) as raised:
         project.build()
     assert str(project.root / source[3:]) in str(raised.value)
-
-
-def test_an_input_saved_on_windows_is_read_like_any_other(project):
-    toy(project, {"gen/Passes.md": PASSES})
-    (project.root / "gen/Ops.MD").write_text(OPS, encoding="utf-8-sig", newline="\r\n")
-    assert project.build().inventory()["toy.add"] == "mlir:op"
 
 
 def test_an_undecodable_input_is_named(project):

@@ -1,7 +1,10 @@
 """Which refs a site has, in what order, and what each installs."""
 
+import re
+
 import pytest
 
+from stepscope.docs._versions._navigation import navigation
 from stepscope.docs._versions._refs import Ref, choose_refs, front_page, in_menu_order
 from stepscope.docs._versions._requirements import default_install
 
@@ -35,6 +38,21 @@ def test_the_menu_sorts_each_packages_versions_as_numbers():
 )
 def test_the_front_page_is_the_newest_release(names, front):
     assert front_page(refs(*names)).name == front
+
+
+@pytest.mark.parametrize(
+    ("name", "what"),
+    [
+        ("v1.0", "an old version"),
+        ("v2.0rc1", "a pre-release"),
+        ("core-v0.1a1", "a pre-release"),
+        ("paper2", "which is not a release"),
+        ("main", "a development version"),
+    ],
+)
+def test_a_notice_says_why_a_page_is_not_the_newest_release(name, what):
+    script = navigation(refs(name, "v1.1"), "/")["versions.js"]
+    assert re.findall(r'This page is for [^"]*', script) == [f"This page is for {name}, {what}."]
 
 
 @pytest.mark.needs("git")

@@ -69,7 +69,8 @@ def versions(project, *arguments, output="site"):
     path = os.pathsep.join([str(project.root / "src"), *filter(None, sys.path)])
     cache = str(project.root.parent / "uv-cache")
     variables = os.environ | {"PYTHONPATH": path, "UV_OFFLINE": "1", "UV_CACHE_DIR": cache}
-    command = [sys.executable, "-m", "stepscope.docs", "versions", project.docs, output, *arguments]
+    main = "from stepscope.docs._cli import main; main()"
+    command = [sys.executable, "-c", main, "versions", project.docs, output, *arguments]
     return subprocess.run(
         command, cwd=project.root.parent, env=variables, capture_output=True, text=True, check=False
     )

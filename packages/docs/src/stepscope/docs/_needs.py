@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 
 def is_available(need: str) -> bool:
-    """`need` is "gpu", a requirement or a module's name. Raises `InvalidRequirement` otherwise."""
+    """`need` is "gpu", a requirement or a module's name. Raises `ValueError` otherwise."""
     if need.lower() == "gpu":
         return _has_gpu()
     wanted = Requirement(need)
@@ -39,11 +39,7 @@ def _has_gpu() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}:
         return False
     try:
-        return (
-            b"GPU 0"
-            in subprocess.run(
-                ["nvidia-smi", "-L"], capture_output=True, timeout=60, check=False
-            ).stdout
-        )
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60, check=False)
     except (OSError, subprocess.TimeoutExpired):
         return Path("/dev/kfd").exists()  # AMD's compute driver.
+    return b"GPU 0" in listed.stdout

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from docutils import nodes
-from packaging.requirements import InvalidRequirement
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.environment import BuildEnvironment
@@ -71,7 +70,7 @@ def _missing(example: Path, has: Callable[[str], bool]) -> list[str]:
         try:
             needs = ast.literal_eval(text)
             missing += [n for n in ([needs] if isinstance(needs, str) else needs) if not has(n)]
-        except (SyntaxError, ValueError, TypeError, AttributeError, InvalidRequirement):
+        except (SyntaxError, ValueError, TypeError, AttributeError):
             raise ConfigError(
                 f"{example} has sphinx_gallery_requires = {text}. "
                 'Write a list of quoted names on one line, like ["gpu", "triton>=3.2"].'

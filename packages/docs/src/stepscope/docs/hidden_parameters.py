@@ -66,9 +66,9 @@ def _hide_in_description(app: Sphinx, domain: str, kind: str, content: nodes.Ele
         return
     hidden = app.config.stepscope_hidden_parameters
     for signature in content.parent.children:  # Overloads do not pass through `_hide_in_text`.
-        if isinstance(signature, addnodes.desc_signature) and _mentions(
-            signature.rawsource, hidden
-        ):
+        if not isinstance(signature, addnodes.desc_signature):
+            continue
+        if _mentions(signature.rawsource, hidden):
             _hide_in_signature(signature, hidden)
     for fields in [child for child in content.children if isinstance(child, nodes.field_list)]:
         _hide_in_fields(fields, hidden)
@@ -112,6 +112,5 @@ def _remove(node: nodes.Node, *containers: type[nodes.Element]) -> None:
     """Remove `node`, and those of the given kinds of container that it leaves empty."""
     parent = node.parent
     parent.remove(node)
-    emptied = isinstance(parent, containers) and not parent.children
-    if emptied:
+    if isinstance(parent, containers) and not parent.children:
         _remove(parent, *containers)

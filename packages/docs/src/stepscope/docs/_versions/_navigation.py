@@ -71,8 +71,10 @@ def _notice(ref: Ref, front: Ref, newest: Mapping[str, Ref]) -> dict[str, str] |
         return None
     if not ref.is_tag:
         what = "a development version"
-    elif ref.release and better.release and ref.release < better.release:
-        what = "an old version" if ref.release[0] == better.release[0] else "a pre-release"
+    elif not ref.release:
+        what = "which is not a release"
+    elif better.release and ref.release[0] == better.release[0] and ref.release < better.release:
+        what = "an old version"
     else:
-        what = "a pre-release" if ref.release else "which is not a release"
+        what = "a pre-release"
     return {"text": f"This page is for {ref.name}, {what}.", "newest": quote(better.folder)}

@@ -18,7 +18,10 @@ _BRANCHES = ("refs/remotes/origin/", "refs/heads/")
 
 @dataclass(frozen=True)
 class Ref:
-    """A tag or a branch. `date` is its commit's, in seconds."""
+    """A tag or a branch. `date` is its commit's, in seconds.
+
+    Sites keep these fields in their record, so a new one needs a default.
+    """
 
     name: str
     path: str
@@ -50,9 +53,8 @@ def choose_refs(repository: Path, tags: Sequence[str], branches: Sequence[str]) 
     """The refs that match the globs, in the menu's order. Each glob must match something."""
     all_tags, all_branches = _listed(repository, [_TAGS]), _listed(repository, _BRANCHES)
     if tags or branches:
-        chosen = _matching(all_tags, tags, "--tags") + _matching(
-            all_branches, branches, "--branches"
-        )
+        chosen = _matching(all_tags, tags, "--tags")
+        chosen += _matching(all_branches, branches, "--branches")
     else:
         current = git(repository, "branch", "--show-current")
         chosen = [r for r in all_tags if r.release] + [r for r in all_branches if r.name == current]

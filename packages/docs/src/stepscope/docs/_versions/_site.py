@@ -40,7 +40,10 @@ class Site:
         target = self._root / ref.folder
         earlier, _ = self._built.get(ref.folder, (None, ""))
         if earlier and not _same(earlier, ref):
-            raise StepscopeError(f"Its folder {target} is taken by {earlier.path}.")
+            raise StepscopeError(
+                f"Its folder {target} is taken by {earlier.path}. "
+                "Delete the folder, or leave one of the two out."
+            )
         if not earlier and (target.exists() or ref.folder in FILES):
             raise StepscopeError(
                 f"{target} is not a version that this command built. Move it away."
@@ -58,10 +61,8 @@ class Site:
 
     def write_navigation(self, base_url: str) -> None:
         """Write the menu, the switcher and the redirect, for every version on the site."""
-        if self._built:
-            for name, text in navigation(
-                [ref for ref, _ in self._built.values()], base_url
-            ).items():
+        if refs := [ref for ref, _ in self._built.values()]:
+            for name, text in navigation(refs, base_url).items():
                 (self._root / name).write_text(text, encoding="utf-8")
 
     def _read_record(self) -> None:
