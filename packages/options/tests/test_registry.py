@@ -125,6 +125,7 @@ class Colour(enum.Enum):
         (None, {"type": Path}, "out", Path("out")),
         (None, {"type": lambda text: text.split(",")}, "a,b", ["a", "b"]),
         (8, {"choices": [8, 16]}, "16", 16),
+        (0.5, {"type": float, "choices": [0.5, 1.0]}, "1", 1.0),
     ],
 )
 def test_a_variable_is_read_as_the_options_type(monkeypatch, default, keywords, text, value):
@@ -136,7 +137,8 @@ def test_a_wrong_variable_is_named_and_registers_nothing(monkeypatch):
     monkeypatch.setenv("STEPSCOPE_OPTION_LAYERS", "many")
     with pytest.raises(OptionError, match=r"STEPSCOPE_OPTION_LAYERS cannot be 'many'.*integer"):
         REGISTRY.register("layers", 2)
-    assert "layers" not in REGISTRY
+    with pytest.raises(OptionError, match="no option 'layers'"):
+        REGISTRY.get("layers")
 
 
 def test_built_in_options_read_their_variables_without_a_framework():

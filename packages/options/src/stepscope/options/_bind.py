@@ -29,7 +29,7 @@ class _Bound:
 
 
 def bind(fn: Callable[P, R], *, keep: bool = False) -> Callable[P, R]:
-    """`fn`, made to run under the options that are in force now, wherever it is called.
+    """`fn`, made to run under the options that are in force now, wherever it is called::
 
         with OptionsScope(serial_factor=4):
             results = pool.map(bind(work), items)

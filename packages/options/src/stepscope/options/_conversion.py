@@ -37,7 +37,7 @@ def _word(text: str) -> str:
     return text.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def boolean(value: object) -> bool:
+def _boolean(value: object) -> bool:
     if isinstance(value, bool):
         return value
     if isinstance(value, str) and _word(value) in _TRUTH:
@@ -45,7 +45,7 @@ def boolean(value: object) -> bool:
     raise ValueError("it must be true or false")
 
 
-def integer(value: object) -> int:
+def _integer(value: object) -> int:
     if type(value) is int:
         return value
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
@@ -55,7 +55,7 @@ def integer(value: object) -> int:
     raise ValueError("it must be an integer")
 
 
-def real(value: object) -> float:
+def _real(value: object) -> float:
     number = _number(value)
     if math.isnan(number):
         raise ValueError("it must be a number")
@@ -117,11 +117,11 @@ def one_of(choices: Iterable[Any]) -> Converter:
     return choose
 
 
-def of_type(kind: Converter) -> Converter:
+def of_type(kind: type | Converter) -> Converter:
     """The converter for a class. Any other callable is a converter already."""
     if not isinstance(kind, type):
         return kind
-    scalars: dict[type, Converter] = {bool: boolean, int: integer, float: real}
+    scalars: dict[type, Converter] = {bool: _boolean, int: _integer, float: _real}
     if kind in scalars:
         return scalars[kind]
     if issubclass(kind, enum.Enum):
@@ -143,12 +143,16 @@ def _function(value: object) -> object:
     raise ValueError("it must be callable")
 
 
-def like(default: object) -> Converter:
-    """The converter for an option that was given only a default."""
+def declared(default: object, kind: Converter | None, choices: Iterable[Any] | None) -> Converter:
+    """The converter for an option's type and choices. With neither, its default sets the type."""
+    if choices is not None:
+        convert, choose = of_type(kind or object), one_of(choices)
+        return lambda value: choose(convert(value))
+    if kind is not None:
+        return of_type(kind)
     if callable(default):
         return _function
-    kind: Any = object if default is None else type(default)
-    return of_type(kind)
+    return of_type(object if default is None else type(default))
 
 
 def validated(convert: Converter, validator: Callable[[Any], object], rule: str) -> Converter:

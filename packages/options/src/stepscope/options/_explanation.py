@@ -6,7 +6,10 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Setting:
-    """One value that an option was given. `where` is `path:line`, or a variable's name."""
+    """A `value` that an option was given, in which `layer`, and `where`.
+
+    `where` is `path:line`, a variable's name, or "built in".
+    """
 
     value: Any
     layer: Literal["default", "environment", "update", "scope"]
@@ -18,7 +21,11 @@ class Setting:
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """An option's value, where it was set, and the settings that it overrides, nearest first."""
+    """What `REGISTRY.explain` returns. Print it to see every layer.
+
+    `name` and `description` are the option's. `value`, `layer` and `where` are those of the
+    `Setting` in force, and `overrides` has the settings beneath it, nearest first.
+    """
 
     name: str
     value: Any

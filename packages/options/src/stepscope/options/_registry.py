@@ -1,13 +1,10 @@
-"""The options that exist, the built-in ones among them, and their values for the process."""
+"""The options that exist, and their values for the process."""
 
-import difflib
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, overload
 
-from stepscope.core import get_logger
 from stepscope.options import _conversion
 from stepscope.options._errors import OptionError, suggestion
 from stepscope.options._explanation import Explanation, Setting
@@ -24,33 +21,33 @@ from stepscope.options._tracing import live, traced_as
 
 T = TypeVar("T")
 
-_PREFIX = "STEPSCOPE_OPTION_"
+PREFIX = "STEPSCOPE_OPTION_"
+_BUILT_IN = "built in"
 
 
 class Option(Generic[T]):
     """The handle that `REGISTRY.register` returns. A type checker knows what `get` gives."""
 
-    def __init__(self, name: str, description: str, convert: _conversion.Converter) -> None:
-        self.name = name
-        self.description = description
-        self._convert = convert
+    def __init__(self, *, _name: str, _description: str, _convert: _conversion.Converter) -> None:
+        self._name, self._description, self._convert = _name, _description, _convert
 
     def get(self) -> T:
         """The value in force in this thread and task."""
-        value: T = REGISTRY.get(self.name)
+        value: T = REGISTRY.get(self._name)
         return value
 
     def _clean(self, value: object, source: str = "") -> Any:
         try:
             return self._convert(value)
         except (ValueError, TypeError) as error:
-            raise OptionError(f"{source or self.name} cannot be {value!r}: {error}") from None
+            raise OptionError(f"{source or self._name} cannot be {value!r}: {error}") from None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return find, (self.name,)  # A model that keeps a handle must pickle, and validators do not.
+        # A model that keeps a handle must pickle, and validators do not.
+        return find, (self._name,)
 
     def __repr__(self) -> str:
-        return f"<Option {self.name} = {self.get()!r}>"
+        return f"<Option {self._name} = {self.get()!r}>"
 
 
 _options: dict[str, Option[Any]] = {}
@@ -70,7 +67,7 @@ def find(name: str) -> Option[Any]:
 
 
 def _environment(option: Option[Any]) -> tuple[Setting, ...]:
-    variable = _PREFIX + option.name.upper()
+    variable = PREFIX + option._name.upper()
     # Docker's --env-file and Windows' `set` leave the quotes in the value.
     text = os.environ.get(variable, "").strip()
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
@@ -79,6 +76,15 @@ def _environment(option: Option[Any]) -> tuple[Setting, ...]:
         return ()
     value = option._clean(text, f"The environment variable {variable}")
     return (Setting(value, "environment", variable),)
+
+
+def add_built_in(
+    name: str, convert: _conversion.Converter, description: str, default: object = None
+) -> Option[Any]:
+    """Like `register`, for an option that nobody may register again."""
+    option = _options[name] = Option(_name=name, _description=description, _convert=convert)
+    set_for_process(name, (*_environment(option), Setting(default, "default", _BUILT_IN)))
+    return option
 
 
 class Registry:
@@ -132,28 +138,28 @@ class Registry:
         """Add an option, read its variable `STEPSCOPE_OPTION_<NAME>`, and return its handle.
 
         `type` is a class, or a function that converts a value and raises ValueError on a bad
-        one. Without it, values must be like the default. `choices` lists the allowed values.
+        one. `choices` lists the allowed values. Without either, values must be like the default.
         `validator` sees the converted value, and refuses it by raising ValueError or returning
         False. A name may be registered again with the same default, as when a notebook's cell
         is run twice.
+
+        Raises `OptionError` if the name is taken, or if the default or the variable is refused.
         """
         if not (isinstance(name, str) and name.isidentifier() and name == name.lower()):
             raise OptionError(f"An option's name must be a lower-case identifier, not {name!r}.")
-        if choices is not None:
-            convert = _conversion.one_of(choices)
-        elif type is not None:
-            convert = _conversion.of_type(type)
-        else:
-            convert = _conversion.like(default)
+        convert = _conversion.declared(default, type, choices)
         if validator is not None:
             convert = _conversion.validated(convert, validator, description)
-        option = Option[Any](name, description, convert)
+        option = Option[Any](_name=name, _description=description, _convert=convert)
         if default is not None:
             default = option._clean(default, f"The default of {name}")
         with _lock:
             earlier = process_settings.get(name, ())
             if earlier and (earlier[-1].where == _BUILT_IN or earlier[-1].value != default):
-                raise OptionError(f"{name!r} is already an option: {earlier[-1]}.")
+                raise OptionError(
+                    f"{name!r} is already an option: {earlier[-1]}. Choose another name, or "
+                    "change its value with REGISTRY.update."
+                )
             above = earlier[:-1] if earlier else _environment(option)
             set_for_process(name, (*above, Setting(default, "default", place(caller()))))
             _options[name] = option
@@ -186,45 +192,13 @@ class Registry:
 
     def explain(self, name: str) -> Explanation:
         """The value in force, where it was set, and what it overrides."""
-        description = find(name).description
+        description = find(name)._description
         first, *rest = settings_of(name)
         return Explanation(name, first.value, first.layer, first.where, tuple(rest), description)
-
-    def __contains__(self, name: object) -> bool:
-        return name in _options
 
     def __repr__(self) -> str:
         return f"<REGISTRY {', '.join(f'{name}={self.get(name)!r}' for name in list(_options))}>"
 
 
 REGISTRY = Registry()
-
-_BUILT_IN = "built in"
-
-
-def _build_in(name: str, convert: _conversion.Converter, about: str, default: Any = None) -> None:
-    option = _options[name] = Option(name, about, convert)
-    set_for_process(name, (*_environment(option), Setting(default, "default", _BUILT_IN)))
-
-
-def _warn_of_misspelt_variables() -> None:
-    # No error, as a library may yet register an option of that name.
-    known = [name.upper() for name in _options]
-    for name in (key.removeprefix(_PREFIX) for key in os.environ if key.startswith(_PREFIX)):
-        if name not in known:
-            for near in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.9):
-                message = "%s names no built-in option. Did you mean %s?"
-                get_logger("options").warning(message, _PREFIX + name, _PREFIX + near)
-
-
-_build_in("amp", _conversion.proportion, "The share of a device's memory for temporaries")
-_build_in("partialtype", _conversion.one_of(["half", "float"]), "The type of partial sums")
-_build_in("serial_factor", _conversion.count, "The number of chunks")
-_build_in(
-    "serial_mode",
-    _conversion.one_of(["none", "input_channels", "reducing_dim", "output_channels"]),
-    "The dimension to cut into chunks",
-)
-_build_in("memory_budget", _conversion.size, "The bytes that an operation may use for temporaries")
-_build_in("logger", _conversion.of_type(logging.Logger), "Where scopes log", get_logger("options"))
-_warn_of_misspelt_variables()
+"""The process's one registry, with the methods `register`, `get`, `update` and `explain`."""

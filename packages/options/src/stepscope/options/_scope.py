@@ -5,6 +5,7 @@ from logging import DEBUG, Logger
 from typing import Any, Self, TypeVar, cast
 
 from stepscope.core.plugin import Label, is_recording, start, stop
+from stepscope.options._built_in import AMP, PARTIALTYPE, SERIAL_FACTOR, SERIAL_MODE
 from stepscope.options._decoration import cover
 from stepscope.options._dynamo import let_compiled_code_enter
 from stepscope.options._layers import Layer, caller, place, process_values
@@ -16,15 +17,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _RANGE = Label("OptionsScope", "stepscope.options")
 
+# Bound once, as each scope that is made calls them.
+_AMP, _PARTIALTYPE = AMP._clean, PARTIALTYPE._clean
+_SERIAL_FACTOR, _SERIAL_MODE = SERIAL_FACTOR._clean, SERIAL_MODE._clean
+
 
 class OptionsScope(Layer):
     """Sets options for a `with` block or a decorated function. None means "inherit".
 
+    .. code-block:: python
+
         with OptionsScope(serial_factor=6, serial_mode="output_channels"):
             y = linear(x, weight)
 
-    Values are checked when the scope is made. It keeps no state, so it can be entered again,
-    within itself, and by many threads and tasks at once.
+    Any registered option is a keyword, `memory_budget` among them. A bad name or value raises
+    `OptionError` when the scope is made. It keeps no state, so it can be entered again, within
+    itself, and by many threads and tasks at once.
 
     A `with` block in a generator stays open while the generator is suspended, as any `with`
     block does. Decorate the generator, and all its scopes are suspended with it.
@@ -106,8 +114,3 @@ class OptionsScope(Layer):
 
 
 let_compiled_code_enter(OptionsScope)
-
-_AMP = find("amp")._clean
-_PARTIALTYPE = find("partialtype")._clean
-_SERIAL_FACTOR = find("serial_factor")._clean
-_SERIAL_MODE = find("serial_mode")._clean
