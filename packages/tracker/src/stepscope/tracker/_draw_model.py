@@ -9,9 +9,27 @@ from stepscope.tracker._render import TIMEOUT, Inline, PathLike, format_of, save
 
 
 @overload
-def draw_model(model: Callable[..., Any], /, *inputs: Any, path: PathLike, **more: Any) -> Path: ...
+def draw_model(
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    path: PathLike,
+    depth: int | None = None,
+    expand: Iterable[str] = (),
+    timeout: float = TIMEOUT,
+    **keyword_inputs: Any,
+) -> Path: ...
 @overload
-def draw_model(model: Callable[..., Any], /, *inputs: Any, **more: Any) -> object: ...
+def draw_model(
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    path: PathLike | None = None,
+    depth: int | None = None,
+    expand: Iterable[str] = (),
+    timeout: float = TIMEOUT,
+    **keyword_inputs: Any,
+) -> object: ...
 def draw_model(
     model: Callable[..., Any],
     /,
