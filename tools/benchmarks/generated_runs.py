@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 from numpy.typing import NDArray
 
-from stepscope.core.plugin import Journal, Label, create_recording, enter_phase, joined
+from stepscope.core.plugin import Journal, Label, enter_phase, record_launch
 from stepscope.runs._schema import PHASES, TABLES
 
 _SAMPLE_EVERY_NS = 10**8
@@ -47,17 +47,16 @@ def write_run(
     first_rank: int = 0,
     world_size: int | None = None,
     clock_ns: int = 0,
-) -> str:
+) -> None:
     """`phases` holds seconds by rank, step and phase."""
-    path, world_size = create_recording(directory), world_size or len(phases)
+    world_size = world_size or len(phases)
     queued = np.zeros(phases.shape[:2]) if queued is None else queued
     for index, own in enumerate(phases):
         place = {"RANK": str(first_rank + index), "WORLD_SIZE": str(world_size)}
-        with mock.patch.dict(os.environ, place), joined(path) as journal:
+        with mock.patch.dict(os.environ, place), record_launch(directory) as journal:
             journal.note("watch", launch=None, cwd="")
             journal.note("group")
             journal.note("loader", workers=[], persistent=False)
             journal.note("setup", device=device, sharded=sharded)
             _write_rank(journal, own, queued[index], clock_ns)
             journal.note("exit", phase="other")
-    return path

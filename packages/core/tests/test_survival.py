@@ -104,7 +104,7 @@ def test_a_limit_on_file_size_gives_one_warning(recorder, storage, python):
 def test_a_deleted_directory_gives_one_warning(recorder, storage, out, caplog, more):
     with record(out):
         recorder.mark(Label("x"))
-        current_journal().flush()
+        current_journal()._flush()
         while out.exists():
             shutil.rmtree(out, ignore_errors=True)
         for _ in range(more):

@@ -4,18 +4,16 @@ import collections
 import contextlib
 import os
 import struct
-import sys
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepscope.core._backend import backend
+from stepscope.core._descriptors import create, set_aside, write_all
 from stepscope.core._format import CRC_RESIDUE, encode_line
-from stepscope.core._segments import create, write_all
 
 _WRITES_BETWEEN_CHECKS = 64
-_HIGH_DESCRIPTOR = 900
 _MOST_WAITING = 1 << 20  # records; past this the file system is stuck, and the oldest go
 
 
@@ -31,9 +29,9 @@ class _Appender:
     def add(self, data: bytes) -> None:
         if self._journal.closed:
             return
-        if self._journal.buffered or self._file is None:
+        if self._journal._buffered or self._file is None:
             self._waiting.append(data)
-            if not self._journal.buffered:
+            if not self._journal._buffered:
                 self.flush()
         else:
             self._write(data)
@@ -45,10 +43,10 @@ class _Appender:
             if not header:
                 return
             try:
-                file = Journal.set_aside(create(self._path, os.O_WRONLY | os.O_APPEND))
+                file = set_aside(create(self._path, os.O_WRONLY | os.O_APPEND))
                 write_all(file, header)
             except OSError as error:
-                self._journal.fail(error)
+                self._journal._fail(error)
                 return
             self._file = file
         parts = []
@@ -72,12 +70,12 @@ class _Appender:
         try:
             write_all(file, data)
             self._writes += 1
-            if self._journal.buffered:
+            if self._journal._buffered:
                 os.close(os.dup(file))  # Any close makes NFS send what it holds.
-            if self._journal.buffered or self._writes % _WRITES_BETWEEN_CHECKS == 0:
+            if self._journal._buffered or self._writes % _WRITES_BETWEEN_CHECKS == 0:
                 os.stat(self._path)  # Writing to a deleted file succeeds.
         except OSError as error:
-            self._journal.fail(error)
+            self._journal._fail(error)
 
 
 class _MappedTable:
@@ -97,7 +95,7 @@ class _MappedTable:
                 self._header = b""
             self._rows.append(self._pack(*values))
         except OSError as error:
-            self._journal.fail(error)
+            self._journal._fail(error)
 
     def flush(self) -> None:
         """Nothing waits."""
@@ -112,7 +110,8 @@ class _MappedTable:
 class Journal:
     """One process's notes and tables in one recording. They are exempt from the cap on events.
 
-    Any thread may write. A failure stops the recorder with one warning, and raises nothing.
+    `current_journal` and `record_launch` give it. Any thread may write. A failure stops the
+    recorder with one warning, and raises nothing.
     """
 
     def __init__(
@@ -124,8 +123,10 @@ class Journal:
         buffered: bool,
         fail: Callable[[OSError], None],
     ) -> None:
-        self.directory, self.buffered, self.fail, self.closed = directory, buffered, fail, False
-        self._stem, self._header = stem, header
+        self.directory = directory
+        self.closed = False
+        """Whether the recording has ended or failed. What is written then is ignored."""
+        self._stem, self._header, self._buffered, self._fail = stem, header, buffered, fail
         self._notes = _Appender(self, f"{stem}.notes", encode_line(header))
         self._files: dict[str, _Appender | _MappedTable] = {"": self._notes}
         self._tables: dict[str, Callable[..., None]] = {}
@@ -143,7 +144,7 @@ class Journal:
     def _new_table(self, name: str, columns: Mapping[str, str]) -> Callable[..., None]:
         path, header = f"{self._stem}.{name}.rows", encode_line(self._header | {"columns": columns})
         pack = struct.Struct("<" + "".join(columns.values())).pack
-        if name == "steps" and backend.api and not self.buffered:  # The one on the training thread.
+        if name == "steps" and backend.api and not self._buffered:  # On the training thread.
             self._files[name] = table = _MappedTable(self, path, header, pack)
             return table.append
         self._files[name] = file = _Appender(self, path, header)
@@ -157,28 +158,14 @@ class Journal:
     def open(self, suffix: str) -> int:
         """A descriptor that appends to a file of this process's, for text that others write."""
         path = f"{self._stem}.{suffix}"
-        return self.set_aside(create(path, os.O_WRONLY | os.O_APPEND))
+        return set_aside(create(path, os.O_WRONLY | os.O_APPEND))
 
-    @staticmethod
-    def set_aside(file: int) -> int:
-        """Move a long-lived descriptor to a high number. A program that closes all its descriptors,
-        as daemons do, gets the low ones back for its own files, and ours would write into those.
-        """
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # The limit on open files is lower than that.
-                moved = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
-                os.close(file)
-                return moved
-        return file
-
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Write out what is waiting in memory."""
         for file in list(self._files.values()):
             file.flush()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         """Stop writing, without a flush: in a forked child, what is waiting is the parent's."""
         self.closed = True
         for file in list(self._files.values()):

@@ -21,7 +21,10 @@ E = TypeVar("E", bound=Event)
 
 
 class Process:
-    """What one process wrote. Events and tables are read from disk each time that you ask."""
+    """What one process wrote. `read` makes it.
+
+    Events and tables are read from disk each time that you ask.
+    """
 
     def __init__(
         self, stem: str, suffixes: list[str], header: dict[str, Any], offset: int, warn: Complain

@@ -16,6 +16,7 @@ class Recording:
 
     def __init__(self, directories: list[str]) -> None:
         self.directories = directories
+        """As they were given."""
         self._troubles: dict[str, str] = {}
         files: dict[str, list[str]] = {}
         for directory in dict.fromkeys(directories):

@@ -3,9 +3,9 @@
 import atexit
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from stepscope.core._directory import create_recording
+from stepscope.core._directory import Job, create_recording
 from stepscope.core._journal import Journal
 from stepscope.core._log_capture import log_capture
 from stepscope.core._session import Session
@@ -38,8 +38,7 @@ def _remove(directory: str) -> None:
 
 
 @contextlib.contextmanager
-def joined(directory: str) -> Iterator[Journal]:
-    """Record into a directory that `create_recording` has made."""
+def _joined(directory: str) -> Iterator[Journal]:
     _push(session := Session(directory))
     try:
         yield session.journal
@@ -58,8 +57,21 @@ def record(
     newest `max_event_mib` of events (256, or STEPSCOPE_MAX_EVENT_MIB). Inside another recording,
     this one takes the events until it ends.
     """
-    with joined(create_recording(directory, max_event_mib=max_event_mib)) as journal:
+    with _joined(create_recording(directory, max_event_mib=max_event_mib)) as journal:
         yield journal.directory
+
+
+@contextlib.contextmanager
+def record_launch(
+    directory: str | os.PathLike[str] | None, job: tuple[str, Sequence[str]] | None = None
+) -> Iterator[Journal]:
+    """`record`, for a launcher that learns of its job from a command line. Yields the journal.
+
+    `job` is a name, and the seats of which this launcher needs any one. Launchers with the same
+    name may share a directory, one to a seat.
+    """
+    with _joined(create_recording(directory, job=job and Job(*job))) as journal:
+        yield journal
 
 
 def current_journal() -> Journal | None:
@@ -69,7 +81,7 @@ def current_journal() -> Journal | None:
 
 def _restart_in_child() -> None:
     for parent in _sessions:
-        parent.journal.close()
+        parent.journal._close()
     _sessions[:] = [Session(parent.directory, parent=parent) for parent in _sessions]
     if _sessions:
         _sessions[-1].resume()

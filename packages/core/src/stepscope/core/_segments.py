@@ -4,20 +4,10 @@ import contextlib
 import mmap
 import os
 
+from stepscope.core._descriptors import create, write_all
+
 _FIRST_SIZE = 16 << 10
 _LARGEST_SIZE = 4 << 20
-
-
-def create(path: str, flags: int) -> int:
-    """Open a new file in a recording. If the recording itself is gone, this fails."""
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(os.path.dirname(path))
-    return os.open(path, flags | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o666)
-
-
-def write_all(file: int, data: bytes) -> None:
-    while data:  # A full disk first gives a short write, and only then an error.
-        data = data[os.write(file, data) :]
 
 
 def sizes_for(cap: int) -> tuple[int, int]:

@@ -77,7 +77,7 @@ class Session:
         self._flusher.stop()
         self.pause()
         self.flush()
-        self.journal.close()
+        self.journal._close()
         try:
             os.stat(self.directory)
         except OSError as error:
@@ -88,7 +88,7 @@ class Session:
         if self._failed or not self._flushing.acquire(timeout=2):
             return
         try:
-            self.journal.flush()
+            self.journal._flush()
             for block in backend.drain() if self._streaming else ():
                 self._sweep()
                 self._segments.append(block)

@@ -65,7 +65,3 @@ def calls_of(frame: FrameType | None) -> Calls:
         calls.append((code.co_filename, frame.f_lineno or 0, code.co_name))
         frame = frame.f_back
     return tuple(calls)
-
-
-def describe_stack(frame: FrameType | None) -> tuple[list[Frame], int]:
-    return summarize_calls(calls_of(frame))

@@ -1,12 +1,10 @@
 """Writing what the timeline finds into the recording."""
 
-import contextlib
-import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from stepscope.core.plugin import Journal, Label, enter_phase, rename_phase
+from stepscope.runs._capture.run_queue import RunQueue
 from stepscope.runs._capture.torch_state import describe_loader
 from stepscope.runs._schema import CHECKPOINT, PHASES, TABLES, VALIDATION
 
@@ -14,34 +12,6 @@ LABELS = [Label(name, "stepscope") for name in PHASES]
 
 BRIEF_NS = 5_000_000
 """Steps shorter than this share the chores that each longer step does for itself."""
-
-
-class RunQueue:
-    """How long one thread has been ready to run but given no core: what a busy machine costs it."""
-
-    def __init__(self) -> None:
-        self._total = 0
-        try:
-            path = f"/proc/self/task/{threading.get_native_id()}/schedstat"
-            self._file = Journal.set_aside(os.open(path, os.O_RDONLY))
-        except OSError:
-            self._file = -1
-        self.since_last()
-
-    def since_last(self) -> int:
-        if self._file < 0:
-            return 0
-        try:
-            earlier, self._total = self._total, int(os.pread(self._file, 64, 0).split()[1])
-        except OSError:  # The thread has ended.
-            return 0
-        return self._total - earlier
-
-    def close(self) -> None:
-        if self._file >= 0:
-            with contextlib.suppress(OSError):  # The script has closed it.
-                os.close(self._file)
-            self._file = -1
 
 
 class JournalWriter:

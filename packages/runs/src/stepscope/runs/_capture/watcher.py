@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -13,23 +13,18 @@ from stepscope.runs._capture import torch_state
 from stepscope.runs._capture.cruise import CRUISE, OFF
 from stepscope.runs._capture.device import DeviceTimer
 from stepscope.runs._capture.ending import Ending
-from stepscope.runs._capture.journal_writer import BRIEF_NS, JournalWriter, RunQueue
+from stepscope.runs._capture.journal_writer import BRIEF_NS, JournalWriter
 from stepscope.runs._capture.loop import positions_of
 from stepscope.runs._capture.loss import LossProbe
 from stepscope.runs._capture.nan_hunt import NanHunt
+from stepscope.runs._capture.run_queue import RunQueue
 from stepscope.runs._capture.sampler import Sampler
 from stepscope.runs._capture.timeline import Timeline
 from stepscope.runs._schema import BACKWARD, CHECKPOINT, FIND_NAN_VARIABLE, LAUNCH_VARIABLE
-from stepscope.runs._stacks import describe_stack
+from stepscope.runs._stacks import calls_of, summarize_calls
 
 _get_ident = threading.get_ident
 _LONGEST_CRUISE_NS = 250_000_000
-
-
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _first(roots: object) -> object:
@@ -226,7 +221,7 @@ class Watcher:
                 step=self._timeline.steps + 1,
                 id=identity,
                 seconds=(time.monotonic_ns() - start) / 1e9,
-                frames=describe_stack(sys._getframe())[0],
+                frames=summarize_calls(calls_of(sys._getframe()))[0],
             )
 
     def finish(self, error: BaseException | None) -> None:
@@ -282,7 +277,8 @@ class Watcher:
 
     def _drop_failed_update(self) -> None:
         """An update that raises skips torch's post hook, and shows only by leaving the stack."""
-        if not any(frame is self._update_frame for frame in _callers(sys._getframe())):
+        callers = traceback.walk_stack(sys._getframe())
+        if not any(frame is self._update_frame for frame, _ in callers):
             self._update_frame = None
             self._timeline.end_update(None)
 

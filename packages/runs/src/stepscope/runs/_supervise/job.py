@@ -4,8 +4,6 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from stepscope.core.plugin import Job
-
 _OPTIONS = {
     "nodes": ("--nnodes", "--num_machines", "--num-machines"),
     "node": ("--node-rank", "--node_rank", "--machine_rank", "--machine-rank"),
@@ -21,8 +19,8 @@ _OPTIONS = {
 }
 
 
-def job_of(command: Sequence[str]) -> Job | None:
-    """The job, if `command` is a torchrun or accelerate launch on several nodes."""
+def job_of(command: Sequence[str]) -> tuple[str, list[str]] | None:
+    """The name and seats of the job, if `command` is torchrun or accelerate on several nodes."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, flags in _OPTIONS.items():
         parser.add_argument(*flags, dest=name, default="")
@@ -32,5 +30,5 @@ def job_of(command: Sequence[str]) -> Job | None:
         if most.isdecimal() and int(most) > 1:
             seats = [int(found.node)] if found.node.isdecimal() else range(int(most))
             name = f"{found.nodes} nodes at {found.host} {found.port} {found.name}"
-            return Job(name, [f"node-{seat}" for seat in seats])
+            return name, [f"node-{seat}" for seat in seats]
     return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.core import StepscopeError, get_logger
-from stepscope.core.plugin import Journal, create_recording, joined
+from stepscope.core.plugin import Journal, record_launch
 from stepscope.runs._schema import LAUNCH_VARIABLE, OWNER_VARIABLE
 from stepscope.runs._supervise.deaths import DeathWatch
 from stepscope.runs._supervise.job import job_of
@@ -35,10 +35,9 @@ def supervise(
     variables: Mapping[str, str],
 ) -> Outcome:
     """`typed` is the command as the user gave it. `variables` are added to its environment."""
-    directory, launch = create_recording(out, job=job_of(command)), os.urandom(4).hex()
-    forwarder = Forwarder()
+    launch, forwarder = os.urandom(4).hex(), Forwarder()
     try:
-        with joined(directory) as journal:
+        with record_launch(out, job_of(command)) as journal:
             journal.note("process", name="stepscope run")
             journal.note("launch", id=launch, command=typed, hang_after=hang_after)
             child = _start(command, {**variables, LAUNCH_VARIABLE: launch})
@@ -48,7 +47,7 @@ def supervise(
             journal.note("finished", returncode=child.returncode)
     finally:
         forwarder.close()
-    return Outcome(directory, launch, child.returncode)
+    return Outcome(journal.directory, launch, child.returncode)
 
 
 def _start(command: Sequence[str], variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
