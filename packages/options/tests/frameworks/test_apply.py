@@ -122,6 +122,8 @@ def test_an_encoder_layer_obeys_where_it_would_take_its_fast_path():
         assert torch.equal(layer(x), expected)
 
 
-def test_a_scope_without_a_pattern_is_refused():
+def test_arguments_of_the_wrong_kind_are_named():
+    with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module, not <built-in function abs>"):
+        apply(abs, {"*": DEPTH})
     with pytest.raises(TypeError, match="takes a dict such as"):
         apply(nn.Linear(2, 2), OptionsScope(amp=0.5))

@@ -74,6 +74,32 @@ def test_it_stands_in_for_the_block_also_when_copied():
     assert block.weight.any()
 
 
+def test_a_child_called_block_keeps_its_name():
+    block = nn.Sequential()
+    block.add_module("block", nn.Linear(4, 4))
+    assert chunked(block).get_parameter("block.weight") is block.block.weight
+
+
+def test_the_blocks_extra_state_and_state_hooks_are_kept():
+    class Scaled(nn.Linear):
+        scale = 1
+
+        def get_extra_state(self):
+            return self.scale
+
+        def set_extra_state(self, scale):
+            self.scale = scale
+
+    saved, loaded, calls = Scaled(4, 4), Scaled(4, 4), []
+    saved.scale = 3
+    saved.register_state_dict_pre_hook(lambda *_: calls.append("saving"))
+    saved.register_state_dict_post_hook(lambda *_: calls.append("saved"))
+    loaded.register_load_state_dict_pre_hook(lambda *_: calls.append("loading"))
+    loaded.register_load_state_dict_post_hook(lambda *_: calls.append("loaded"))
+    nn.Sequential(chunked(loaded)).load_state_dict(nn.Sequential(chunked(saved)).state_dict())
+    assert (loaded.scale, calls) == (3, ["saving", "saved", "loading", "loaded"])
+
+
 def test_positional_tensors_are_cut_with_the_input_and_keywords_are_not():
     class Gate(nn.Module):
         def forward(self, x, gate, scale):

@@ -40,11 +40,17 @@ def _no_fast_path(layer: nn.Module, arguments: object) -> None:
     """Any hook stops a TransformerEncoderLayer from bypassing its layers with a fused kernel."""
 
 
+def _block_fast_paths(model: nn.Module, changed: set[nn.Module], undo: ExitStack) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer) and changed & set(module.children()):
+            undo.enter_context(module.register_forward_pre_hook(_no_fast_path))
+
+
 def _linear_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     # Attention reads this layer's weight, and never calls it.
     uncalled = {m.out_proj for m in model.modules() if isinstance(m, nn.MultiheadAttention)}
     for name, module in model.named_modules(remove_duplicate=False):
-        layer = module.block if isinstance(module, Chunked) else module
+        layer = module._whole if isinstance(module, Chunked) else module
         if layer not in uncalled and (isinstance(layer, nn.Linear) or _is_conv1d(layer)):
             yield name, layer
 
@@ -76,13 +82,14 @@ def _match(pattern: str, layers: dict[str, nn.Module]) -> list[str]:
     return names
 
 
-def _attach(layer: nn.Module, scope: OptionsScope) -> None:
+def _attach(layer: nn.Module, scope: OptionsScope, undo: ExitStack) -> None:
     scopes = _scopes_of(layer)
     if scopes is None:
+        scopes = []
         # Not a closure: a partial follows the layer through deepcopy and pickle.
-        layer.forward = functools.partial(_forward, layer, _is_conv1d(layer), [scope])
-    else:
-        scopes.append(scope)
+        layer.forward = functools.partial(_forward, layer, _is_conv1d(layer), scopes)
+    scopes.append(scope)
+    undo.callback(_detach, scopes, layer, scope)
 
 
 def _detach(scopes: list[OptionsScope], layer: nn.Module, scope: OptionsScope) -> None:
@@ -93,11 +100,10 @@ def _detach(scopes: list[OptionsScope], layer: nn.Module, scope: OptionsScope) -
 
 
 class Applied:
-    """What `apply` did. `layers` names the layers. A `with` block undoes it on exit."""
+    """What `apply` returns. `layers` names those that it changed. A `with` block undoes it."""
 
-    def __init__(self, layers: tuple[str, ...], undo: ExitStack) -> None:
-        self.layers = layers
-        self._undo = undo
+    def __init__(self, *, _layers: tuple[str, ...], _undo: ExitStack) -> None:
+        self.layers, self._undo = _layers, _undo
 
     def undo(self) -> None:
         """Take this call's scopes off the model. Those of other calls stay."""
@@ -110,7 +116,7 @@ class Applied:
         self.undo()
 
     def __repr__(self) -> str:
-        return f"<Applied to {len(self.layers)} layers>"
+        return f"<Applied to {len(self.layers)} layer{'' if len(self.layers) == 1 else 's'}>"
 
 
 def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
@@ -120,8 +126,13 @@ def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
 
     A key is a shell-style pattern for names in `model.named_modules()`. It takes in each
     `nn.Linear` and Hugging Face `Conv1D` at or below a match. Where patterns overlap, the later
-    scope nests inside the earlier. If one matches nothing, the model is left unchanged.
+    scope nests inside the earlier.
+
+    Raises `OptionError`, and changes nothing, if a pattern matches no linear layer, or matches one
+    that has its own `forward`.
     """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"apply takes a torch.nn.Module, not {model!r}")
     if not isinstance(scopes, Mapping):
         raise TypeError(f"apply takes a dict such as {{'*': scope}}, not {scopes!r}")
     for pattern, scope in scopes.items():
@@ -133,11 +144,7 @@ def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
     undo = ExitStack()
     for pattern, names in matches.items():
         for layer in {layers[name] for name in names}:
-            _attach(layer, scopes[pattern])
-            undo.callback(_detach, _scopes_of(layer) or [], layer, scopes[pattern])
+            _attach(layer, scopes[pattern], undo)
     changed = {name: layers[name] for names in matches.values() for name in names}
-    distinct = set(changed.values())
-    for module in model.modules():
-        if isinstance(module, nn.TransformerEncoderLayer) and distinct & set(module.children()):
-            undo.enter_context(module.register_forward_pre_hook(_no_fast_path))
-    return Applied(tuple(changed), undo)
+    _block_fast_paths(model, set(changed.values()), undo)
+    return Applied(_layers=tuple(changed), _undo=undo)

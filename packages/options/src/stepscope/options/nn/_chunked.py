@@ -9,7 +9,18 @@ from stepscope.options.nn._checkpoint import checkpoint
 from stepscope.options.nn._plan import split_evenly, token_chunks
 from stepscope.options.nn._request import read_request
 
-_SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
+# torch's private names for all that makes up a module's `state_dict`.
+_SHARED = (
+    "_parameters",
+    "_buffers",
+    "_non_persistent_buffers_set",
+    "_modules",
+    "_version",
+    "_state_dict_pre_hooks",
+    "_state_dict_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
 
 
 def _split(argument: object, leading: torch.Size, count: int) -> list[object]:
@@ -29,26 +40,32 @@ def _split(argument: object, leading: torch.Size, count: int) -> list[object]:
 class Chunked(nn.Module):
     """Shares the block's own tables of parameters and children, so that no name changes."""
 
-    block: nn.Module
+    _whole: nn.Module
 
     def __init__(self, block: nn.Module) -> None:
         super().__init__()
-        vars(self).update({name: vars(block)[name] for name in _SHARED}, block=block)
+        vars(self).update({name: getattr(block, name) for name in _SHARED}, _whole=block)
         self.training = block.training
 
     def train(self, mode: bool = True) -> Self:
-        self.block.train(mode)
+        self._whole.train(mode)
         self.training = mode
         return self
 
     def __getattr__(self, name: str) -> Any:
-        if name == "block" or name.startswith("__"):
+        if name == "_whole" or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.block, name)
+        return getattr(self._whole, name)
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._whole._save_to_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._whole._load_from_state_dict(*args, **kwargs)
 
     def _bytes_per_token(self, input: Tensor) -> int:
         """An estimate: what goes into and out of each weight matrix, and a gradient for it."""
-        widths = sum(sum(weight.shape) for weight in self.block.parameters() if weight.dim() == 2)
+        widths = sum(sum(weight.shape) for weight in self._whole.parameters() if weight.dim() == 2)
         return 2 * max(widths, 2 * input.shape[-1]) * input.element_size()
 
     def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -58,16 +75,16 @@ class Chunked(nn.Module):
         per_token = 0 if request.budget is None else self._bytes_per_token(input)
         count = token_chunks(tokens, per_token, request, usual_size=max(tokens // 16, 256))
         if count == 1:
-            return self.block(input, *args, **kwargs)
+            return self._whole(input, *args, **kwargs)
 
         def run(*chunk: Any) -> Tensor:
-            output = self.block(*chunk, **kwargs)
+            output = self._whole(*chunk, **kwargs)
             expected = chunk[0].shape[:-1]
             if not isinstance(output, Tensor) or output.shape[: len(leading)] != expected:
                 got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
                 raise ValueError(
                     f"A chunked block must return one tensor with a row for each token. For tokens "
-                    f"{tuple(expected)}, {type(self.block).__name__} returned {got}."
+                    f"{tuple(expected)}, {type(self._whole).__name__} returned {got}."
                 )
             return output.flatten(0, len(leading) - 1)
 
@@ -77,13 +94,16 @@ class Chunked(nn.Module):
 
 
 def chunked(module: nn.Module) -> nn.Module:
-    """A module that runs `module` on chunks of tokens, and recomputes each during backward.
+    """A module that runs `module` on chunks of tokens, and recomputes each during backward::
 
         layer.mlp = chunked(layer.mlp)
 
-    It shares `module`'s parameters under the same names, and leaves `module` as it was. Every
-    dimension of the input but the last counts as tokens. `module` must treat each token alone:
+    Every dimension of the input but the last counts as tokens. Further positional tensors are cut
+    with it, and keyword arguments are passed whole. `module` must treat each token alone:
     attention, or batch norm in training, would give wrong results.
+
+    The result has `module`'s parameters and `state_dict`, under the same names. Its other
+    attributes can be read through the result, but must be set on `module` itself.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"chunked takes a torch.nn.Module, not {module!r}")
