@@ -114,6 +114,8 @@ def test_bad_input_is_named():
         linear_cross_entropy(x, head, target.t())
     with pytest.raises(ValueError, match=r"\(classes, features\)"):
         linear_cross_entropy(x, head.t(), target)
+    with pytest.raises(ValueError, match=r"linear_bias .* \(11,\), not \(12,\)"):
+        linear_cross_entropy(x, head.bfloat16(), target, linear_bias=torch.ones(12))
     with pytest.raises(ValueError, match="reduction"):
         linear_cross_entropy(x, head, target, reduction="avg")
     for wrong in (11, -1):

@@ -1,6 +1,6 @@
 """A classifier's last layer and its loss, a few rows of logits at a time."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import torch.utils.checkpoint
@@ -22,7 +22,17 @@ from stepscope.options.nn._request import read_request
 _COPIES_OF_LOGITS = 4
 
 
-def _check(input: Tensor, linear_weight: Tensor, target: Tensor, reduction: str) -> None:
+class _Criterion(NamedTuple):
+    """The arguments of `cross_entropy` that say how much each label counts."""
+
+    weight: Tensor | None
+    ignore_index: int
+    label_smoothing: float
+
+
+def _check(
+    input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor, reduction: str
+) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if linear_weight.dim() != 2 or input.shape[-1:] != linear_weight.shape[1:]:
@@ -30,10 +40,43 @@ def _check(input: Tensor, linear_weight: Tensor, target: Tensor, reduction: str)
             "input must be (..., features) and linear_weight (classes, features), "
             f"not {tuple(input.shape)} and {tuple(linear_weight.shape)}"
         )
+    if bias is not None and bias.shape != linear_weight.shape[:1]:
+        raise ValueError(
+            f"linear_bias must have shape {tuple(linear_weight.shape[:1])}, not {tuple(bias.shape)}"
+        )
     classes = linear_weight.shape[:1] if target.is_floating_point() else ()
     if target.shape != (wanted := (*input.shape[:-1], *classes)):
         kind = "probabilities" if classes else "class indices"
         raise ValueError(f"target, as {kind}, must have shape {wanted}, not {tuple(target.shape)}")
+
+
+def _suits_torchs_own(
+    input: Tensor,
+    head: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    criterion: _Criterion,
+    precision: Precision,
+) -> bool:
+    if not has_native_loss() or len(input) == 0:
+        return False
+    if target.is_floating_point() or criterion.label_smoothing:
+        return False  # It would hold the full logits.
+    if input.dtype == torch.float16:
+        return False  # It works gradients out before any loss scale is known, so they underflow.
+    # It has one way with types, and ignores autocast.
+    return (
+        not is_autocasting(input.device)
+        and all(
+            each is None or each.dtype == input.dtype for each in (head, bias, criterion.weight)
+        )
+        and precision.multiply == precision.result
+        and precision.total == _widened(precision.result)
+    )
+
+
+def _widened(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
 
 
 def _token_losses(
@@ -41,11 +84,10 @@ def _token_losses(
     target: Tensor,
     linear_weight: Tensor,
     linear_bias: Tensor | None,
-    weight: Tensor | None,
-    ignore_index: int,
-    label_smoothing: float,
+    criterion: _Criterion,
     precision: Precision,
 ) -> Tensor:
+    weight, ignore_index, label_smoothing = criterion
     pieces = 1 if linear_weight.dtype == precision.multiply else WEIGHT_PIECES
     with without_autocast(input.device):
         if input.numel() == 0:
@@ -63,24 +105,35 @@ def _token_losses(
         )
 
 
-def _mean(total: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+def _mean(total: Tensor, target: Tensor, criterion: _Criterion) -> Tensor:
     """The mean as `cross_entropy` has it: with nothing to count, NaN with gradients of zero."""
     if target.is_floating_point():
         return total / len(target)
-    counted = target != ignore_index
+    counted, weight = target != criterion.ignore_index, criterion.weight
     shares = counted if weight is None else weight[target * counted] * counted
     divisor = shares.sum(dtype=total.dtype)
     return torch.where(divisor == 0, torch.nan, total / torch.where(divisor == 0, 1, divisor))
 
 
 def _recomputed_losses(
-    input: Tensor, target: Tensor, count: int, head: Tensor, bias: Tensor | None, *rest: Any
+    input: Tensor,
+    head: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    criterion: _Criterion,
+    precision: Precision,
+    count: int,
 ) -> Tensor:
+    """Each token's loss, from `count` checkpointed chunks."""
+    wide = _widened(precision.result)
+    # Autograd sums the chunks' gradients in the type of the tensor that they belong to.
+    if head.requires_grad and torch.is_grad_enabled():
+        head = head.to(torch.promote_types(head.dtype, precision.total))
+    bias = None if bias is None else bias.to(wide)
+    shared = head, bias, criterion, Precision(precision.multiply, precision.total, wide)
     run = torch.utils.checkpoint.checkpoint
     chunks = zip(split_evenly(input, count), split_evenly(target, count), strict=True)
-    return torch.cat(
-        [run(_token_losses, *chunk, head, bias, *rest, use_reentrant=False) for chunk in chunks]
-    )
+    return torch.cat([run(_token_losses, *chunk, *shared, use_reentrant=False) for chunk in chunks])
 
 
 def linear_cross_entropy(
@@ -101,10 +154,11 @@ def linear_cross_entropy(
     no options set; only `serial_mode="none"` or a factor of 1 makes it one. There is no second
     derivative.
     """
-    _check(input, linear_weight, target, reduction)
+    _check(input, linear_weight, linear_bias, target, reduction)
     request = read_request(input.device)
-    multiply, total, result = choose_precision(input, linear_weight, request.partialtype)
-    wide = torch.promote_types(result, torch.float32)
+    criterion = _Criterion(weight, ignore_index, label_smoothing)
+    precision = choose_precision(input, linear_weight, request.partialtype)
+    wide = _widened(precision.result)
     token_shape = input.shape[:-1]
     tokens, classes = token_shape.numel(), linear_weight.shape[0]
     input = input.reshape(tokens, input.shape[-1])
@@ -113,36 +167,14 @@ def linear_cross_entropy(
     per_token = classes * wide.itemsize * _COPIES_OF_LOGITS
     count = token_chunks(tokens, per_token, request, usual_size=min(max(tokens // 16, 32), 1024))
 
-    # torch's own holds the full logits for smoothed or soft labels, and ignores autocast. It also
-    # works its gradients out before any loss scale is known, so float16 ones would underflow.
-    if (
-        has_native_loss()
-        and not (soft or label_smoothing or tokens == 0 or is_autocasting(input.device))
-        and input.dtype == linear_weight.dtype != torch.float16
-        and (linear_bias is None or linear_bias.dtype == input.dtype)
-        and (weight is None or weight.dtype == input.dtype)
-        and multiply == result
-        and total == wide
-    ):
-        loss = native_loss(
-            input,
-            linear_weight,
-            linear_bias,
-            target,
-            rows=(tokens + count - 1) // count,
-            summed=reduction != "none",
-            weight=weight,
-            ignore_index=ignore_index,
-        )
+    operands = input, linear_weight, linear_bias, target
+    if _suits_torchs_own(*operands, criterion, precision):
+        rows, summed = (tokens + count - 1) // count, reduction != "none"
+        loss = native_loss(*operands, rows, summed, weight=weight, ignore_index=ignore_index)
     else:
-        # Autograd sums the chunks' gradients in the type of the tensor that they belong to.
-        if linear_weight.requires_grad and torch.is_grad_enabled():
-            linear_weight = linear_weight.to(torch.promote_types(linear_weight.dtype, total))
-        bias = None if linear_bias is None else linear_bias.to(wide)
-        rest = (weight, ignore_index, label_smoothing, Precision(multiply, total, wide))
-        loss = _recomputed_losses(input, target, count, linear_weight, bias, *rest)
+        loss = _recomputed_losses(*operands, criterion, precision, count)
 
     loss = loss.reshape(token_shape) if reduction == "none" else loss.sum(dtype=wide)
     if reduction == "mean":
-        loss = _mean(loss, target, weight, ignore_index)
-    return loss if is_autocasting(input.device) else loss.to(result)
+        loss = _mean(loss, target, criterion)
+    return loss if is_autocasting(input.device) else loss.to(precision.result)
