@@ -79,6 +79,28 @@ def test_scopes_are_made_entered_and_left_in_compiled_code(caplog):
     assert REGISTRY.explain("scale").layer == "default"
 
 
+def test_many_decorated_functions_do_not_share_a_recompile_limit():
+    for number in range(12):
+        function = eval(f"lambda x: x * REGISTRY.get('serial_factor') + {number}")
+        assert compiled(OptionsScope(serial_factor=2)(function))(ONE).item() == 2 + number
+
+
+def test_a_function_that_is_decorated_at_each_step_is_compiled_once():
+    graphs, scope = [], OptionsScope(serial_factor=2)
+
+    def double(x):
+        return x * REGISTRY.get("serial_factor")
+
+    def count(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for _ in range(3):
+        assert compiled(scope(double), count)(ONE).item() == 2
+    assert len(graphs) == 1
+    assert compiled(lambda x: scope(double)(x) + 1)(ONE).item() == 3
+
+
 def test_a_graph_break_or_an_error_inside_a_scope_leaks_nothing():
     @torch.compiler.disable
     def eager(fail):
@@ -150,6 +172,14 @@ def test_apply_chunked_checkpoint_and_the_loss_compile_whole(outcome):
     for amp in (None, 0.5, 0.25):
         with OptionsScope(amp=amp):
             assert_close(outcome(function(x), *parameters), expected)
+
+
+def test_the_checkpointed_loss_compiles_whole(outcome):
+    x, head, target = torch.randn(4, 3, requires_grad=True), torch.randn(6, 3), torch.arange(4)
+    keywords = {"weight": torch.rand(6), "label_smoothing": 0.1}
+    expected = functional.cross_entropy(x @ head.t(), target, **keywords)
+    actual = compiled(linear_cross_entropy, "aot_eager")(x, head, target, **keywords)
+    assert_close(outcome(actual, x), outcome(expected, x))
 
 
 def test_a_compiled_model_notices_apply_and_undo():

@@ -11,7 +11,7 @@ from stepscope.options._dynamo import let_compiled_code_enter
 from stepscope.options._layers import Layer, caller, place, process_values
 from stepscope.options._registry import find
 from stepscope.options._stack import get_top, pop, set_top
-from stepscope.options._tracing import is_tracing, live
+from stepscope.options._tracing import compile_apart, is_tracing, live
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -99,7 +99,10 @@ class OptionsScope(Layer):
             return cast(F, type(function)(self(function.__func__)))
         if isinstance(function, type) or not callable(function):
             raise TypeError(f"OptionsScope decorates functions and methods, not {function!r}")
-        return cover(self._enterable, function)
+        covered = cover(self._enterable, function)
+        if not is_tracing():
+            compile_apart(covered, function)
+        return covered
 
     def _enterable(self) -> "OptionsScope":
         if not is_tracing():

@@ -4,8 +4,9 @@ It cannot trace a ContextVar. A module's attributes, though, it reads for real a
 traced code reads through the properties of `live`, and is compiled again when a value changes.
 """
 
+import functools
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 from stepscope.options._layers import Layer
@@ -30,6 +31,20 @@ def traced_as(twin: Callable[..., Any]) -> Callable[[F], F]:
 @traced_as(lambda: True)
 def is_tracing() -> bool:
     return False
+
+
+def compile_apart(wrapper: Any, wrapped: object) -> None:
+    """Give `wrapper` a code object that only wrappers of the same code share.
+
+    torch.compile keeps its graphs on the code object, and gives up on one that has had eight.
+    """
+    owner: Any = getattr(wrapped, "__code__", type(wrapped))
+    wrapper.__code__ = _copy_for(wrapper.__code__, owner)
+
+
+@functools.lru_cache(1024)
+def _copy_for(code: CodeType, owner: object) -> CodeType:
+    return code.replace()
 
 
 class _Live(ModuleType):
