@@ -216,9 +216,8 @@ def main() -> None:
         sys.exit(_BAD_INPUT)
     except (click.ClickException, StepscopeError, OSError) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(
-            f"stepscope: {repr(message)[1:-1] if not message.isprintable() else message}", err=True
-        )
+        one_line = message if message.isprintable() else repr(message)[1:-1]
+        click.echo(f"stepscope: {one_line}", err=True)
         sys.exit(_BAD_INPUT)
     except click.Abort:
         sys.exit(130)

@@ -34,7 +34,7 @@ def step() -> Iterator[None]:
     longer end steps. A block that raises is no completed step. Outside `stepscope run` and
     `monitor()` it does nothing.
     """
-    watcher = active.tell(active.Watcher.begin_manual_step)
+    is_watched = active.tell(active.Watcher.begin_manual_step)
     yield
-    if watcher:
+    if is_watched:
         active.tell(active.Watcher.end_manual_step)

@@ -41,7 +41,7 @@ class Aligned:
 
 
 def align(run: Run) -> Aligned:
-    ranks = [rank for rank in run.ranks if len(rank.steps)]
+    ranks = run.trained
     if not ranks:
         return Aligned([], [])
     votes = np.zeros(max(rank.completed for rank in ranks) + 1, np.int64)

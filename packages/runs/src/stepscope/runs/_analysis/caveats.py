@@ -9,7 +9,7 @@ from stepscope.runs._schema import WAITING
 
 
 def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
-    trained = [rank for rank in run.ranks if len(rank.steps)]
+    trained = run.trained
     unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
     unsound = [rank.device for rank in trained if not rank.phases_are_sound]
     # An error from within communication is the echo of another's, or the launcher's own report.

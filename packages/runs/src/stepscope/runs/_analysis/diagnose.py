@@ -43,8 +43,10 @@ def how_it_stands(run: Run) -> Verdict:
     findings += non_finite.find(run)
     statuses = [rank_status(run, rank) for rank in run.ranks]
     stuck = {rank for rank in hung if rank.fate.running}
+    if searched and status != "running":
+        status = "failed"
     return Verdict(
-        "hung" if stuck else "failed" if searched and status != "running" else status,
+        "hung" if stuck else status,
         ["hung" if rank in stuck else word for rank, word in zip(run.ranks, statuses, strict=True)],
         findings,
     )
@@ -55,7 +57,8 @@ def _slowness(run: Run) -> list[Finding]:
     if not len(steps):
         return []
     long = stall.long_steps(steps)
-    compiled = np.isin(steps.steps[0].number, [s for rank in run.ranks for s, *_ in rank.compiles])
+    compiling = [each.step for rank in run.ranks for each in rank.compiles]
+    compiled = np.isin(steps.steps[0].number, compiling)
     findings, unexplained = [], long.copy()
     if found := straggler.find(run, steps.only(~compiled)):
         findings.append(found[0])

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepscope.core import Process, Recording
 from stepscope.runs._analysis import dumps, tables, thresholds
-from stepscope.runs._analysis.model import Fate, Launch, Raised, Rank, Run
+from stepscope.runs._analysis.model import Compilation, Fate, Launch, Raised, Rank, Run
 from stepscope.runs._analysis.rest import find_rest, with_stuck_worker
 from stepscope.runs._analysis.supervisors import Witnesses
 
@@ -88,7 +88,7 @@ def _choose_ranks(watched: Sequence[Process]) -> tuple[list[Process], int, int]:
 def _raised(process: Process) -> Raised | None:
     for note in process.notes("exception"):
         stack = tables.stack_from(process, note["frames"], note["flags"])
-        return Raised(note["type"], note["message"], stack, note["step"], note["phase"])
+        return Raised(note["type"], note["message"], stack, note["phase"])
     return None
 
 
@@ -145,10 +145,7 @@ def _load_rank(
         memory=tables.rows(process, "memory", last),
         loss=tables.rows(process, "loss", last),
         notes={kind: process.notes(kind) for kind in _NOTES} | {"nan": _nans(process)},
-        compiles=[
-            (note["step"], note["id"], note["seconds"], tables.stack_from(process, note["frames"]))
-            for note in process.notes("compile")
-        ],
+        compiles=_compilations(process),
         device_timed=device_timed,
         fate=fate,
         phase=rest.phase,
@@ -156,6 +153,13 @@ def _load_rank(
         stack=rest.stack,
         holds_gil=rest.holds_gil,
     )
+
+
+def _compilations(process: Process) -> list[Compilation]:
+    return [
+        Compilation(n["step"], n["id"], n["seconds"], tables.stack_from(process, n["frames"]))
+        for n in process.notes("compile")
+    ]
 
 
 def _nans(process: Process) -> list[dict[str, object]]:
@@ -171,7 +175,7 @@ def _warmup(rank: Rank) -> int:
     if len(steps) < 2:
         return 0
     slow = float(np.median(steps.seconds[1:])) * thresholds.WARMUP_FACTOR
-    compiled = {step for step, *_ in rank.compiles}
+    compiled = {each.step for each in rank.compiles}
     last = 1
     for number, seconds in zip(steps.number[1:-1], steps.seconds[1:], strict=False):
         if number != last + 1 or number > thresholds.WARMUP_MOST_STEPS:

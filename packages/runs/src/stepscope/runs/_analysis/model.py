@@ -104,8 +104,16 @@ class Raised:
     type: str
     message: str
     stack: Stack
-    step: int
     phase: str
+
+
+@dataclass(frozen=True)
+class Compilation:
+    step: int
+    id: str
+    """Dynamo's, as in `FUNCTION/VERSION`."""
+    seconds: float
+    stack: Stack
 
 
 @dataclass(frozen=True)
@@ -139,8 +147,7 @@ class Rank:
     memory: Rows
     loss: Rows
     notes: Mapping[str, Sequence[Mapping[str, Any]]]
-    compiles: Sequence[tuple[int, str, float, Stack]]
-    """Each compilation's step, id, seconds and stack."""
+    compiles: Sequence[Compilation]
     device_timed: bool
     fate: Fate
     phase: str
@@ -205,6 +212,11 @@ class Run:
         steps = np.unique(np.concatenate([rank.outside["step"] for rank in self.ranks]))
         return steps if len(steps) < max(rank.completed for rank in self.ranks) / 2 else steps[:0]
 
+    @functools.cached_property
+    def trained(self) -> list[Rank]:
+        """The ranks that completed a step."""
+        return [rank for rank in self.ranks if len(rank.steps)]
+
     def steady(self, rank: Rank) -> Steps:
         """Its steps without warm-up, and without those stretched by the chores around a
         validation or a checkpoint, or by waiting for another rank's.
@@ -213,6 +225,10 @@ class Run:
         if len(self.interludes):
             return steps[~np.isin(steps.number, self.interludes)]
         return steps
+
+    def typical(self, rank: Rank) -> Steps:
+        """Its steady steps, or in a run too short to have any, all of them."""
+        return self.steady(rank) or rank.steps
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ SCHEMA = 1
 
 def _timing(run: Run, ranks: Sequence[Rank], moved: float) -> Report:
     """`moved` is the share of a step that samples show to be in forward only by position."""
-    steps = [run.steady(rank) or rank.steps for rank in ranks if len(rank.steps)]
+    steps = [run.typical(rank) for rank in ranks if len(rank.steps)]
     if not steps:
         return {"step_ms": None, "phases": None}
     median, p95 = np.percentile(np.concatenate([each.seconds for each in steps]), [50, 95])
@@ -37,9 +37,8 @@ def _outside_of(run: Run, rank: Rank) -> tuple[float, float, float, float]:
     validation, checkpoint = float(outside["validation"].sum()), float(outside["checkpoint"].sum())
     if len(steady) and len(run.interludes):
         # What such a step takes beyond the usual is the scoring or copying that goes with them.
-        extra = np.maximum(steps.seconds - np.median(steady.seconds), 0) * (
-            steps.number > run.warmup
-        )
+        extra = np.maximum(steps.seconds - np.median(steady.seconds), 0)
+        extra[steps.number <= run.warmup] = 0
         saved = np.isin(steps.number, outside["step"][outside["checkpoint"] > 0])
         checkpoint += float(extra[saved].sum())
         validation += float(extra[np.isin(steps.number, outside["step"]) & ~saved].sum())
@@ -56,14 +55,9 @@ def _outside(run: Run) -> dict[str, float]:
 
 def _last_location(rank: Rank) -> str | None:
     fate = rank.fate
-    stack = (
-        fate.raised.stack
-        if fate.raised
-        else None
-        if fate.exited
-        else fate.fatal_stack or rank.stack
-    )
-    return locate(culprit_of(stack))
+    if fate.raised:
+        return locate(fate.raised.stack.culprit)
+    return None if fate.exited else locate(culprit_of(fate.fatal_stack or rank.stack))
 
 
 def finding_as_json(finding: Finding) -> Report:

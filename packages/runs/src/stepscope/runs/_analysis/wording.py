@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from stepscope.runs._analysis.model import Run, locate
 from stepscope.runs._schema import Frame
 
+_MOST_LISTED = 6
+
 
 def duration(seconds: float) -> str:
     if seconds < 0.001:
@@ -23,20 +25,23 @@ def size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
-def listed(noun: str, numbers: Sequence[int], most: int = 6) -> str:
+def listed(noun: str, numbers: Sequence[int]) -> str:
     """Such as "rank 1", "ranks 0 and 2" or "steps 1, 2, 3 and 40 more"."""
     if len(numbers) == 1:
         return f"{noun} {numbers[0]}"
-    shown = numbers[:most] if len(numbers) > most else numbers[:-1]
-    rest = f"{len(numbers) - most} more" if len(numbers) > most else numbers[-1]
+    shown = numbers[:_MOST_LISTED] if len(numbers) > _MOST_LISTED else numbers[:-1]
+    rest = f"{len(numbers) - _MOST_LISTED} more" if len(numbers) > _MOST_LISTED else numbers[-1]
     return f"{noun}s {', '.join(map(str, shown))} and {rest}"
 
 
-def who(run: Run, rank: int | None) -> str:
-    if run.world_size == 1 and len(run.ranks) <= 1:
-        return "The script"
-    return "Every rank" if rank is None else f"Rank {rank}"
+def ranks_with_verb(numbers: Sequence[int], singular: str, plural: str) -> str:
+    """Such as "Rank 1 is" or "Ranks 0 and 2 are"."""
+    return f"{listed('Rank', numbers)} {singular if len(numbers) == 1 else plural}"
 
 
-def at(line: Frame | None, lead: str = " at") -> str:
-    return f"{lead} {locate(line)}" if line else ""
+def who(run: Run, rank: int) -> str:
+    return "The script" if run.world_size == 1 and len(run.ranks) <= 1 else f"Rank {rank}"
+
+
+def at(line: Frame | None) -> str:
+    return f" at {locate(line)}" if line else ""

@@ -17,7 +17,7 @@ def _rounded(values: NDArray[Any]) -> list[float | None]:
 
 
 def _over_steps(run: Run) -> dict[str, Any] | None:
-    ranks = [steps for rank in run.ranks if len(steps := run.steady(rank) or rank.steps)]
+    ranks = [run.typical(rank) for rank in run.trained]
     if not ranks:
         return None
     first = min(int(steps.number[0]) for steps in ranks)
@@ -61,12 +61,11 @@ def _memory(run: Run) -> list[dict[str, Any]]:
 
 
 def chart_data(run: Run) -> dict[str, Any]:
-    trained = [rank for rank in run.ranks if len(rank.steps)]
-    means = np.array([(run.steady(r) or r.steps).phases.mean(axis=0) * 1e3 for r in trained])
+    means = np.array([run.typical(rank).phases.mean(axis=0) * 1e3 for rank in run.trained])
     return {
         "steps": _over_steps(run),
         "ranks": {
-            "rank": [rank.rank for rank in trained],
+            "rank": [rank.rank for rank in run.trained],
             "phases": dict(zip(STEP_PHASES, map(_rounded, means.T), strict=False)),
         },
         "memory": _memory(run),

@@ -22,8 +22,8 @@ _LETTERS = dict(zip(STEP_PHASES, "dfbo.", strict=True))  # Where there is no col
 
 def _bar(phases: dict[str, float | None] | None, block: str) -> Text:
     bar, share = Text(no_wrap=True), 0.0
-    for name in STEP_PHASES if phases else ():
-        share += (phases or {})[name] or 0
+    for name, part in (phases or {}).items():
+        share += part or 0
         width = round(share * _BAR_WIDTH) - len(bar)
         bar.append((block or _LETTERS[name]) * width, text.COLOURS[name])
     return bar

@@ -69,7 +69,7 @@ def grid(*headers: str, left: Sequence[int] = (0,)) -> Table:
     return table
 
 
-def share_cells(phases: dict[str, float | None] | None) -> list[str]:
+def _share_cells(phases: dict[str, float | None] | None) -> list[str]:
     shares = [(phases or {}).get(name) for name in STEP_PHASES]
     return ["-" if share is None else f"{share:.0%}" for share in shares]
 
@@ -80,7 +80,7 @@ def _indented(*parts: RenderableType, by: int = 2) -> Padding:
 
 def _chart(report: Report, block: str) -> Table:
     table = grid("", "", "", left=(0, 2))
-    for name, cell in zip(STEP_PHASES, share_cells(report["phases"]), strict=True):
+    for name, cell in zip(STEP_PHASES, _share_cells(report["phases"]), strict=True):
         share = report["phases"][name]
         bar = Text("no DataLoader seen", "dim")
         if share is not None:
@@ -96,7 +96,7 @@ def _ranks(report: Report) -> RenderableType:
     for rank in sorted(shown, key=lambda rank: rank["rank"]):
         step = duration(rank["step_ms"]["median"] / 1e3) if rank["step_ms"] else "-"
         cells = str(rank["rank"]), plain(rank["host"]), status_text(rank["status"])
-        table.add_row(*cells, str(rank["steps"]), step, *share_cells(rank["phases"]))
+        table.add_row(*cells, str(rank["steps"]), step, *_share_cells(rank["phases"]))
     hidden = len(report["ranks"]) - len(shown)
     return Group(table, Text(f"and {hidden} more", "dim")) if hidden else table
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
 from stepscope.runs._analysis.status import launch_of, rank_status
-from stepscope.runs._analysis.wording import at, duration, listed, who
+from stepscope.runs._analysis.wording import at, duration, listed, ranks_with_verb, who
 from stepscope.runs._schema import LEFT_LOOP, WAITING
 
 RECENT_STEPS = 200
@@ -16,15 +17,14 @@ _MOST_STACKS = 64
 _TIMED_OUT = re.compile("Timed out waiting|collective operation timeout")
 
 
-def patience_s(run: Run) -> float:
+def _patience_s(run: Run) -> float:
     """How long a rank may be silent, in a phase where that is not to be expected."""
-    longest = [0.0]
-    for rank in run.ranks:
-        steps = run.steady(rank)[-RECENT_STEPS:] or rank.steps
-        if len(steps):
-            longest.append(thresholds.HANG_FACTOR * float(np.median(steps.seconds)))
-            longest.append(2 * float((steps.end - steps.start).max()) / 1e9)
-    return max(thresholds.HANG_LEAST_S, *longest)
+    longest = [thresholds.HANG_LEAST_S]
+    for rank in run.trained:
+        steps = run.typical(rank)[-RECENT_STEPS:]
+        longest.append(thresholds.HANG_FACTOR * float(np.median(steps.seconds)))
+        longest.append(2 * float((steps.end - steps.start).max()) / 1e9)
+    return max(longest)
 
 
 def _may_take_long(rank: Rank) -> bool:
@@ -40,7 +40,7 @@ def timed_out(rank: Rank) -> bool:
 
 
 def hung_ranks(run: Run) -> list[Rank]:
-    usual = patience_s(run)
+    usual = _patience_s(run)
     suspects = [rank for rank in run.ranks if rank_status(run, rank) != "finished"]
 
     def is_hung(rank: Rank) -> bool:
@@ -83,42 +83,47 @@ def _culprits(hung: Sequence[Rank]) -> list[Rank]:
     return outside
 
 
-def find(run: Run, hung: Sequence[Rank]) -> Finding:
-    culprits = _culprits(hung) if run.is_coupled else list(hung)
-    waiting = [rank.rank for rank in hung if rank not in culprits]
-    gone = [rank.rank for rank in run.ranks if rank not in hung]
-    first = (culprits or hung)[0]
-    line, quiet = culprit_of(first.stack), max(rank.quiet_s for rank in hung)
-    where = f"in step {first.completed + 1} ({first.phase}){at(line)}"
-    if not len(first.steps):
-        where = f"before its first step{at(line)}"
+class _Account(NamedTuple):
+    blamed: int | None
+    summary: str
+    advice: str
+
+
+def _where(rank: Rank) -> str:
+    when = f"in step {rank.completed + 1} ({rank.phase})"
+    return (when if len(rank.steps) else "before its first step") + at(culprit_of(rank.stack))
+
+
+def _stuck(run: Run, culprits: Sequence[Rank], waiting: Sequence[int], quiet: str) -> _Account:
+    first, *others = culprits
     advice = "Its stack shows what it is waiting for. If that is meant to take so long, raise "
     advice += "--hang-after."
-    blamed = None
-    if culprits and (len(culprits) < len(run.ranks) or len(run.ranks) == 1):
-        blamed = first.rank
-        summary = f"{who(run, blamed)} has been stuck for {duration(quiet)} {where}."
-        if others := [rank.rank for rank in culprits[1:]]:
-            summary += f" So {'has' if len(others) == 1 else 'have'} {listed('rank', others)}."
-        if waiting:
-            summary += (
-                f" {listed('Rank', waiting)} {'is' if len(waiting) == 1 else 'are'} waiting for it."
-            )
-    elif culprits:
-        summary = f"Every rank has been stuck for {duration(quiet)}, rank {first.rank} {where}."
-    else:
-        summary = f"{listed('Rank', waiting)} {'has' if len(waiting) == 1 else 'have'} been "
-        summary += f"waiting in communication for {duration(quiet)}, {where}."
-        advice = "Check that every rank makes the same collective calls, in the same order."
-        if gone:
-            blamed = gone[0]
-            summary += f" {listed('Rank', gone)} had already left the loop."
-            advice = "Give every rank the same number of batches, or use DDP's join()."
-        elif len(run.ranks) < run.world_size:
-            advice = "Other ranks recorded elsewhere: give `stepscope report` every directory."
-    if first.holds_gil:
-        summary += " Native code is holding the GIL there."
-    ranks = [
+    if others and len(culprits) == len(run.ranks):
+        summary = f"Every rank has been stuck for {quiet}, rank {first.rank} {_where(first)}."
+        return _Account(None, summary, advice)
+    summary = f"{who(run, first.rank)} has been stuck for {quiet} {_where(first)}."
+    if numbers := [rank.rank for rank in others]:
+        summary += f" So {'has' if len(numbers) == 1 else 'have'} {listed('rank', numbers)}."
+    if waiting:
+        summary += f" {ranks_with_verb(waiting, 'is', 'are')} waiting for it."
+    return _Account(first.rank, summary, advice)
+
+
+def _all_waiting(run: Run, hung: Sequence[Rank], quiet: str) -> _Account:
+    summary = f"{ranks_with_verb([rank.rank for rank in hung], 'has', 'have')} been waiting in "
+    summary += f"communication for {quiet}, {_where(hung[0])}."
+    if gone := [rank.rank for rank in run.ranks if rank not in hung]:
+        summary += f" {listed('Rank', gone)} had already left the loop."
+        advice = "Give every rank the same number of batches, or use DDP's join()."
+        return _Account(gone[0], summary, advice)
+    advice = "Check that every rank makes the same collective calls, in the same order."
+    if len(run.ranks) < run.world_size:
+        advice = "Other ranks recorded elsewhere: give `stepscope report` every directory."
+    return _Account(None, summary, advice)
+
+
+def _positions(hung: Sequence[Rank], culprits: Sequence[Rank]) -> list[dict[str, object]]:
+    return [
         {
             "rank": rank.rank,
             "step": rank.completed + 1,
@@ -129,13 +134,28 @@ def find(run: Run, hung: Sequence[Rank]) -> Finding:
         }
         for position, rank in enumerate(sorted(hung, key=lambda rank: rank not in culprits))
     ]
+
+
+def find(run: Run, hung: Sequence[Rank]) -> Finding:
+    culprits = _culprits(hung) if run.is_coupled else list(hung)
+    first, quiet = (culprits or hung)[0], max(rank.quiet_s for rank in hung)
+    if culprits:
+        waiting = [rank.rank for rank in hung if rank not in culprits]
+        account = _stuck(run, culprits, waiting, duration(quiet))
+    else:
+        account = _all_waiting(run, hung, duration(quiet))
+    gil = " Native code is holding the GIL there." if first.holds_gil else ""
     return Finding(
         "hang",
-        summary,
-        advice,
-        rank=blamed,
+        account.summary + gil,
+        account.advice,
+        rank=account.blamed,
         step=first.completed + 1,
-        line=line,
+        line=culprit_of(first.stack),
         lost_s=quiet,
-        evidence={"quiet_s": quiet, "holds_gil": first.holds_gil, "ranks": ranks},
+        evidence={
+            "quiet_s": quiet,
+            "holds_gil": first.holds_gil,
+            "ranks": _positions(hung, culprits),
+        },
     )

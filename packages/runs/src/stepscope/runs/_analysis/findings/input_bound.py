@@ -6,8 +6,8 @@ import numpy as np
 
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.aligned import Aligned
-from stepscope.runs._analysis.model import Finding
-from stepscope.runs._analysis.wording import at, duration
+from stepscope.runs._analysis.model import Finding, locate
+from stepscope.runs._analysis.wording import duration
 from stepscope.runs._schema import DATA, NEW_EPOCH
 
 
@@ -39,7 +39,7 @@ def find(steps: Aligned) -> Iterator[Finding]:
         remedy = "Make epochs longer" if loader["persistent"] else "Pass persistent_workers=True"
         advice = f"{remedy}, so that the loader does not start from nothing so often."
     else:
-        cause = at(line, " The costliest line is") + "." * bool(line)
+        cause = f" The costliest line is {locate(line)}." if line else ""
         more = f"more than {workers} workers" if workers else "num_workers above 0"
         advice = f"Give the DataLoader {more} if there are cores to spare"
         if line and line.is_user:

@@ -26,13 +26,13 @@ def _in_rank(run: Run, rank: Rank, where: str) -> Finding | None:
     if (rises / spans < rate / 2).any():
         return None
     first, last = int(readings[where][0]), int(readings[where][-1])
-    left = int(readings["available"][-1] / rate) if where == "host" else 0
+    summary = f"{where.capitalize()} memory grows by {size(rate)} a step, "
+    summary += f"from {size(first)} to {size(last)}."
+    if where == "host" and (left := int(readings["available"][-1] / rate)):
+        summary += f" At that rate the machine runs out in {left:,} more steps."
     return Finding(
         "memory-growth",
-        f"{where.capitalize()} memory grows by {size(rate)} a step, from {size(first)} to "
-        f"{size(last)}."
-        + f" At that rate the machine runs out in {left:,} more steps."
-        * bool(left),
+        summary,
         "Look for a list or a sum that keeps each step's tensors, and with them their graphs. "
         "Keep loss.item() or tensor.detach() instead.",
         rank=rank.rank,

@@ -10,14 +10,14 @@ from stepscope.runs._analysis.wording import at, duration, listed
 
 def _in_rank(rank: Rank) -> Finding | None:
     by_function: dict[str, dict[int, Stack]] = collections.defaultdict(dict)
-    for step, identity, _, stack in rank.compiles:
-        function, _, version = identity.rpartition("/")
-        if step > 1 and version.partition("_")[0] not in ("", "0"):
-            by_function[function][step] = stack
+    for each in rank.compiles:
+        function, _, version = each.id.rpartition("/")
+        if each.step > 1 and version.partition("_")[0] not in ("", "0"):
+            by_function[function][each.step] = each.stack
     stacks = max(by_function.values(), key=len, default={})
     if len(stacks) < thresholds.RECOMPILES:
         return None
-    lost = sum(seconds for step, _, seconds, _ in rank.compiles if step in stacks)
+    lost = sum(each.seconds for each in rank.compiles if each.step in stacks)
     line = stacks[max(stacks)].culprit
     return Finding(
         "recompiles",
