@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -101,6 +102,35 @@ def test_a_death_that_may_be_for_memory_comes_with_the_last_readings(shell, plan
     finding = shell.report()["findings"][0]
     assert finding["evidence"]["memory"][-1]["host_bytes"] > 2**20
     assert "It last held" in finding["summary"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "[unbound_buffer.cc:129] Timed out waiting 4000ms for send operation to complete",
+        "Application timeout caused pair closure",
+    ],
+)
+def test_each_of_gloos_words_for_a_timeout_blames_the_rank_that_never_came(shell, message):
+    shell.script(f"""
+        import os, time
+        from stepscope.core.plugin import current_journal
+        from stepscope.runs import step
+        current_journal().note("group")
+        for number in range(9):
+            with step():
+                if number == 5 and os.environ["RANK"] == "1":
+                    open("stuck", "w").close(), time.sleep(100)
+                if number == 5:
+                    while not os.path.exists("stuck"):
+                        time.sleep(0.01)
+                    time.sleep(2)
+                    raise RuntimeError({message!r})
+    """)
+    launch = 'export WORLD_SIZE=2; RANK=1 "$0" train.py & RANK=0 "$0" train.py; kill $!; wait'
+    shell("run", "--out", "out", "--", "sh", "-c", launch, sys.executable)
+    first = shell.report()["findings"][0]
+    assert (first["kind"], first["rank"], first["location"]) == ("hang", 1, "train.py:8")
 
 
 def test_a_run_that_went_silent_on_another_host_is_unknown(shell, monkeypatch):

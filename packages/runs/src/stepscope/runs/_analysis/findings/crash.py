@@ -10,8 +10,8 @@ from stepscope.runs._analysis.status import launch_status, rank_status
 from stepscope.runs._analysis.wording import at, listed, size, who
 
 _LOST_A_PEER = re.compile(
-    r"Connection (closed|reset)|Broken pipe|Timed out waiting|collective operation timeout"
-    r"|remote process exited|Socket closed|Read error|DistNetworkError"
+    r"Connection (closed|reset)|Broken pipe|remote process exited|Socket closed|Read error"
+    r"|DistNetworkError"
 )
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|by signal: Killed")
 _ITS_OUTPUT = "Its own output should say why."
@@ -44,7 +44,8 @@ def first_to_die(run: Run) -> Rank | None:
 
 def _is_echo(run: Run, rank: Rank) -> bool:
     raised = rank.fate.raised
-    return bool(raised and run.world_size > 1 and _LOST_A_PEER.search(raised.message))
+    lost_a_peer = bool(raised and _LOST_A_PEER.search(raised.message))
+    return run.world_size > 1 and (lost_a_peer or timed_out(rank))
 
 
 def _left_quietly(run: Run, echo: Rank) -> Rank | None:

@@ -14,7 +14,10 @@ from stepscope.runs._schema import LEFT_LOOP, WAITING
 
 RECENT_STEPS = 200
 _MOST_STACKS = 64
-_TIMED_OUT = re.compile("Timed out waiting|collective operation timeout")
+_TIMED_OUT = re.compile(
+    "Timed out waiting|timeout caused pair closure"  # gloo gives either, as its threads race.
+    "|collective operation timeout"
+)
 
 
 def _patience_s(run: Run) -> float:
