@@ -42,6 +42,7 @@ def write_run(
     phases: NDArray[Any],
     *,
     queued: NDArray[Any] | None = None,
+    workers: int = 0,
     device: str = "cpu",
     sharded: bool = False,
     first_rank: int = 0,
@@ -56,7 +57,7 @@ def write_run(
         with mock.patch.dict(os.environ, place), record_launch(directory) as journal:
             journal.note("watch", launch=None, cwd="")
             journal.note("group")
-            journal.note("loader", workers=[], persistent=False)
+            journal.note("loader", workers=[0] * workers, persistent=False)
             journal.note("setup", device=device, sharded=sharded)
             _write_rank(journal, own, queued[index], clock_ns)
             journal.note("exit", phase="other")

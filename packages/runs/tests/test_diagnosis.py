@@ -78,6 +78,17 @@ def test_time_spent_waiting_for_a_core_is_no_stall(shell, generate):
     assert found(shell) == []
 
 
+@pytest.mark.parametrize(("queued", "kinds"), [(0, [("input-bound", None)]), (0.02, [])])
+def test_waiting_for_idle_workers_on_a_busy_machine_is_a_note_and_no_finding(
+    shell, generate, queued, kinds
+):
+    phases = healthy()
+    phases[..., DATA] += 0.015
+    generate(phases, queued=np.full((1, 200), queued), workers=1)
+    assert found(shell) == kinds
+    assert ("busy: for 41% of" in " ".join(shell.report()["notes"])) is bool(queued)
+
+
 def test_a_run_that_changes_pace_has_not_stalled(shell, generate):
     phases = healthy(steps=400)
     phases[0, 300:] *= 30

@@ -28,7 +28,7 @@ def free_port():
         pytest.param("intermittent", 1, "data", marks=pytest.mark.full),
         pytest.param("slow-forward", 1, "forward", marks=pytest.mark.full),
         pytest.param("slow-data fsdp", 1, "data", marks=pytest.mark.full),
-        ("hot-logging async", 1, "other"),
+        ("slow-logging async", 1, "other"),
     ],
 )
 def test_the_guilty_rank_is_named_and_not_the_one_that_waits(shell, planted, words, rank, phase):

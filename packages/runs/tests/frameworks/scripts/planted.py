@@ -100,6 +100,8 @@ def main():
         optimizer.step()
         if has("hot-logging"):
             score()
+        if has("slow-logging"):
+            time.sleep(0.05)  # slow-logging
         if "async" in OPTIONS:
             dist.all_reduce(loss.detach(), async_op=True).wait()
         if has("early-exit") and step == 30:

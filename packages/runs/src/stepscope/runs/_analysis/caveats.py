@@ -4,8 +4,13 @@ import numpy as np
 
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.findings.straggler import compares_data_only
-from stepscope.runs._analysis.model import Run
+from stepscope.runs._analysis.model import Run, Steps
 from stepscope.runs._schema import WAITING
+
+
+def _share_without_a_core(steps: Steps) -> float:
+    queued = float(steps.queued.sum())
+    return min(queued / float(steps.seconds.sum()), 1) if queued > thresholds.LEAST_LOST_S else 0
 
 
 def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
@@ -19,6 +24,7 @@ def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
         len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
         for steps in steady
     )
+    starved = max(map(_share_without_a_core, steady), default=0)
     candidates = [
         (
             any(rank.notes["stopped"] for rank in run.ranks),
@@ -67,6 +73,11 @@ def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
         (
             run.other_trainers,
             f"{run.other_trainers + 1} processes trained as the same rank. This covers the last.",
+        ),
+        (
+            starved >= thresholds.BUSY_SHARE,
+            f"The machine was busy: for {starved:.0%} of the step time, training was ready to run "
+            "but had no core. Other programs, or too many threads or workers, slow every phase.",
         ),
         (
             any(rank.recorder == "python" for rank in run.ranks),

@@ -36,6 +36,9 @@ RECOMPILES = 4
 MEMORY_GROWTH_MIB = 64
 MEMORY_LEAST_READINGS = 8
 
+# The report notes a busy machine when a rank waits for a core for this share of its steps.
+BUSY_SHARE = 0.2
+
 # A process on another host counts as running for this long after it last wrote.
 SILENCE_S = 30.0
 # A run that ends this soon after a signal to its supervisor was interrupted by it.

@@ -97,15 +97,16 @@ def find(run: Run, steps: Aligned) -> Iterator[Finding]:
         index = max(by_rank, key=by_rank.__getitem__)
         seconds = by_rank[index]
         share = seconds / float(steps.steps[index].phases.sum(axis=1).mean())
-        is_shared = len(by_rank) > 1 or len(run.ranks) == 1
+        rank = steps.ranks[index].rank if len(by_rank) == 1 and len(run.ranks) > 1 else None
+        where = "" if rank is None else f" on rank {rank}"
         if seconds * len(steps) >= thresholds.LEAST_LOST_S:
             yield Finding(
                 "hot-spot",
-                f"{locate(line)} takes about {share:.0%} of each step, {duration(seconds)}, "
+                f"{locate(line)} takes about {share:.0%} of each step{where}, {duration(seconds)}, "
                 "outside the model.",
                 "If it builds batches, do that once beforehand or in a DataLoader's workers. "
                 "If it logs or scores, do that every so many steps.",
-                rank=None if is_shared else steps.ranks[index].rank,
+                rank=rank,
                 line=line,
                 lost_s=seconds * len(steps),
                 evidence={"share": share, "phase": STEP_PHASES[phase], "ms": seconds * 1e3},

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepscope.runs._analysis import thresholds
 from stepscope.runs._analysis.aligned import Aligned
@@ -11,12 +12,22 @@ from stepscope.runs._analysis.wording import duration
 from stepscope.runs._schema import DATA, NEW_EPOCH
 
 
+def _shared_waits(steps: Aligned) -> NDArray[np.float32]:
+    waits = steps.phase(DATA)
+    workers = len(steps.ranks[0].latest("loader")["workers"])
+    # Workers are sampled only while they fetch. If they mostly idle, the wait is for the hand-over
+    # of a batch, which a busy machine stretches far more than it does the rest of a step.
+    if len(steps.samples(0, DATA)) < workers * len(steps.samples(0)) / 2:
+        waits = np.maximum(waits - np.stack([each.queued for each in steps.steps]), 0)
+    return np.asarray(waits.min(axis=0))  # What one rank waits beyond that makes it a straggler.
+
+
 def find(steps: Aligned) -> Iterator[Finding]:
     if len(steps) < thresholds.LEAST_STEPS:
         return
     if not all(rank.notes["loader"] and rank.phases_are_sound for rank in steps.ranks):
         return
-    waits = steps.phase(DATA).min(axis=0)  # What one rank waits beyond that makes it a straggler.
+    waits = _shared_waits(steps)
     lost = float(waits.sum())
     share = lost / max(float(np.mean([each.phases.sum() for each in steps.steps])), 1e-9)
     wait = lost / len(steps)
@@ -40,8 +51,7 @@ def find(steps: Aligned) -> Iterator[Finding]:
         advice = f"{remedy}, so that the loader does not start from nothing so often."
     else:
         cause = f" The costliest line is {locate(line)}." if line else ""
-        more = f"more than {workers} workers" if workers else "num_workers above 0"
-        advice = f"Give the DataLoader {more} if there are cores to spare"
+        advice = f"Give the DataLoader num_workers above {workers} if there are cores to spare"
         if line and line.is_user:
             advice += (
                 ", or make that line cheaper: do its work once beforehand, or a batch at a time."
