@@ -106,6 +106,8 @@ def test_each_shape_of_loop_gives_one_step_a_turn(step, expected):
         ("D Vx Vx v fB0", spent(validation=5)),
         ("Vx v fB0", spent(0, validation=3)),
         ("e xx t DfB0", spent(validation=2)),
+        ("e V v xx t DfB0", spent(validation=4)),  # One batch, fetched ahead.
+        ("e V V x v x D t fB0", spent(validation=5)),
         ("e DfB0", spent()),
         ("d Vx Vx v D D d fB fB 0", spent(4, 2, 2, validation=5)),
     ],

@@ -172,7 +172,9 @@ class Timeline:
         self.in_span = False
         if exhausted:
             self._close(DATA)
-            current.exhausted, self._ledger = True, self._own
+            # A prefetching wrapper finds the end before the model has had the last batch.
+            evaluation = None if current.is_training else self._evaluation
+            current.exhausted, self._ledger = True, evaluation.ledger if evaluation else self._own
         elif current.is_training:
             self._fed = True
         self._enter_gap(DATA, not exhausted)
