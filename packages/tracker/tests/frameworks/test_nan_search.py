@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from stepscope.core import StepscopeError
 from stepscope.core.plugin import Patch
 from stepscope.tracker._history import Op, Value
 from stepscope.tracker.plugin import NanSearch
@@ -45,7 +44,7 @@ class Watch(contextlib.ExitStack):
 
     def wrap(self, backward):
         def checked(tensors, *args, **kwargs):
-            self.report(self.search.before_backward(tensors, self.scaled))
+            self.report(self.search.before_backward(tensors, scaled=self.scaled))
             return backward(tensors, *args, **kwargs)
 
         return checked
@@ -93,10 +92,10 @@ def test_stops_at_the_first_bad_loss(every, after, updates, tmp_path):
         train(Net(), batches(bad_at=4), every)
     assert (watch.updates, watch.origin.op, watch.origin.module) == (updates, "log", "")
     assert "first–last → pow, mean → the loss" in str(watch.origin)
-    assert "made by log" in watch.search.draw(tmp_path / "nan.dot").read_text(encoding="utf-8")
+    assert "made by log" in watch.origin.draw(tmp_path / "nan.dot").read_text(encoding="utf-8")
 
 
-def test_a_healthy_run_is_unchanged_and_has_nothing_to_draw(tmp_path):
+def test_a_healthy_run_is_unchanged():
     plain, watched = Net(), Net()
     watched.load_state_dict(plain.state_dict())
     train(plain, batches())
@@ -104,8 +103,6 @@ def test_a_healthy_run_is_unchanged_and_has_nothing_to_draw(tmp_path):
         train(watched, batches())
     assert (watch.updates, watch.origin) == (6, None)
     assert torch.equal(plain.first.weight, watched.first.weight)
-    with pytest.raises(StepscopeError, match="nothing to draw"):
-        watch.search.draw(tmp_path / "nan.dot")
 
 
 @pytest.mark.parametrize("foreach", [False, True])

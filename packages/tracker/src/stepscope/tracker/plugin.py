@@ -1,13 +1,10 @@
 """The search behind ``stepscope run --find-nan``, for packages that hook into a training loop."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepscope.core import StepscopeError
 from stepscope.tracker._blame import Tracer
 from stepscope.tracker._origin import Origin
-from stepscope.tracker._render import PathLike
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,7 +24,6 @@ class NanSearch:
         from stepscope.tracker._torch.capture import Capture
 
         self._capture = Capture(None, check_nan=True, keep_all=False)
-        self._found: Origin | None = None
 
     def start(self) -> None:
         """Begin tracking this thread, unless that is under way. Do not call it inside backward."""
@@ -40,7 +36,7 @@ class NanSearch:
         self._capture.attempt(self._capture.recorder.forget)
 
     def before_backward(
-        self, tensors: "Tensor | Iterable[object]", scaled: bool = False
+        self, tensors: "Tensor | Iterable[object]", *, scaled: bool = False
     ) -> Origin | None:
         """The origin of a bad loss, given the first argument of `torch.autograd.backward`.
 
@@ -56,17 +52,10 @@ class NanSearch:
         """Forget the finished step, but for the origin of each bad value that outlives it."""
         self._capture.attempt(self._capture.recorder.forget)
 
-    def draw(self, path: PathLike) -> Path:
-        """Draw the last origin found. With no Graphviz, this keeps the DOT file and raises."""
-        if self._found is None:
-            raise StepscopeError("There is nothing to draw: no NaN or Inf has been found.")
-        return self._found.draw(path)
-
     def _check(self, check: Callable[..., Origin | None], *arguments: object) -> Origin | None:
         if not self._capture.on_this_thread():
             return None
         origin: Origin | None = self._capture.attempt(check, *arguments)
-        self._found = origin or self._found
         return origin
 
     def _check_loss(self, tensors: object, scaled: bool) -> Origin | None:

@@ -22,7 +22,7 @@ class NanHunt:
 
     def before_backward(self, step: int, roots: object, *, scaled: bool) -> None:
         if self._search:
-            self._stop_if(self._search.before_backward(roots, scaled), step)
+            self._stop_if(self._search.before_backward(roots, scaled=scaled), step)
 
     def before_update(self, step: int, optimizer: Any, *, scaled: bool) -> None:
         # A fused optimizer is called even when the scaler overflowed, and skips the update itself.
@@ -42,11 +42,11 @@ class NanHunt:
     def _stop_if(self, origin: Any, step: int) -> None:
         if origin is None:
             return
-        search, picture = self._search, None
+        picture = None
         self.stop()
         try:
             path = os.path.join(self._journal.directory, f"nan-rank{rank()}.svg")
-            picture = os.path.basename(search.draw(path))
+            picture = os.path.basename(origin.draw(path))
         except StepscopeError as error:  # With no Graphviz, the story is still told.
             get_logger("runs").warning("%s", error)
         self._journal.note(
