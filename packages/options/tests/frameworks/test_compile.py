@@ -1,4 +1,5 @@
 import logging
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -219,10 +220,15 @@ def test_a_graph_break_inside_a_scope_made_outside_leaks_nothing():
     assert REGISTRY.get("serial_factor") is None
 
 
-def test_a_scope_made_before_torch_is_imported_is_entered():
-    code = """if True:
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_scope_made_before_torch_is_imported_is_entered(pickled):
+    data = pickle.dumps(OptionsScope(serial_factor=3))
+    code = f"""if True:
+        import pickle, sys
+        finders = list(sys.meta_path)
         from stepscope.options import REGISTRY, OptionsScope
-        scope = OptionsScope(serial_factor=3)
+        assert sys.meta_path == finders
+        scope = pickle.loads({data!r}) if {pickled} else OptionsScope(serial_factor=3)
         import torch
 
         def function(x):

@@ -46,8 +46,9 @@ class _Lookout:
                 Patch(builder, "wrap_user_defined", wrap).apply()
 
 
+@functools.cache
 def let_compiled_code_enter(kind: type) -> None:
-    """Takes effect now, or else while torch.compile is being imported."""
+    """Takes effect now, or else while torch.compile is being imported. Later calls do nothing."""
     lookout = _Lookout(kind)
     lookout.find_spec()
     if not lookout.done:

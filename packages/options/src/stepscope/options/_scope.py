@@ -64,7 +64,15 @@ class OptionsScope(Layer):
             if others[name] is not None:
                 values[name] = option._clean(others[name])
         self._values = values
-        self._where = None if is_tracing() else caller()
+        if is_tracing():
+            self._where = None
+        else:
+            self._where = caller()
+            let_compiled_code_enter(OptionsScope)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self._values, self._where = state[1]["_values"], state[1]["_where"]
+        let_compiled_code_enter(OptionsScope)
 
     def __enter__(self) -> Self:
         if is_tracing():
@@ -114,6 +122,3 @@ class OptionsScope(Layer):
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value!r}" for name, value in self._values.items())
         return f"OptionsScope({values})"
-
-
-let_compiled_code_enter(OptionsScope)
