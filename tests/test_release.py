@@ -43,7 +43,13 @@ only-include = ["src/stepscope/{name}"]
 sources = ["src"]
 """
 MODULE = "packages/{0}/src/stepscope/{0}/{1}.py".format
-WORK = "def work(steps, quiet=False):\n    return steps\n"
+WORK = """\
+class Result:
+    def __init__(self, steps): ...
+    def show(self, wide): ...
+
+def work(steps, quiet=False, _clock=None) -> Result: ...
+"""
 
 
 class Repository:
@@ -214,16 +220,26 @@ def test_a_branch_behind_a_release_is_refused(small):
     [
         (MODULE("runs", "_work"), WORK.replace(", quiet=False", ""), r"work\(quiet\): .* removed"),
         (MODULE("runs", "_work"), WORK.replace("quiet=False", "quiet"), "now required"),
+        (MODULE("runs", "_work"), WORK.replace(", wide", ""), r"show\(wide\): .* removed"),
         (MODULE("runs", "__init__"), "__all__ = []", r"stepscope\.runs\.work: .* removed"),
         ("packages/toolkit/src/stepscope/__init__.py", "", r"stepscope\.work: .* removed"),
     ],
-    ids=["parameter", "default", "name", "everyday-name"],
+    ids=["parameter", "default", "returned-class", "name", "everyday-name"],
 )
 def test_an_api_break_is_refused(small, file, text, complaint):
     small.commit({file: text})
     (member,) = (member for member in read_members(small.root) if member.changed)
     with pytest.raises(ReleaseError, match=complaint):
         check_api(small.root, member)
+
+
+def test_what_no_program_can_name_may_change(small):
+    private = (
+        WORK.replace("Result", "Outcome").replace("self, steps", "self").replace("_clock", "_c")
+    )
+    small.commit({MODULE("runs", "_work"): private})
+    (member,) = (member for member in read_members(small.root) if member.changed)
+    assert check_api(small.root, member) is None
 
 
 def test_a_dirty_tree_is_refused(small):
@@ -301,7 +317,7 @@ def test_a_dry_run_shows_the_edits_and_changes_nothing(small):
 
 
 def test_a_release_is_one_commit_with_its_tags_changelogs_and_files(small):
-    small.commit(FIX | {MODULE("options", "_work"): WORK.replace("False", "False, more=None")})
+    small.commit(FIX | {MODULE("options", "_work"): WORK.replace("_clock", "more")})
     start = small.git("rev-parse", "HEAD")
     done = small.release()
     assert done.returncode == 0, done.stderr

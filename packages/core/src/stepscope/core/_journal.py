@@ -116,18 +116,17 @@ class Journal:
 
     def __init__(
         self,
-        directory: str,
-        stem: str,
-        header: dict[str, Any],
-        *,
-        buffered: bool,
-        fail: Callable[[OSError], None],
+        _directory: str,
+        _stem: str,
+        _header: dict[str, Any],
+        _buffered: bool,
+        _fail: Callable[[OSError], None],
     ) -> None:
-        self.directory = directory
+        self.directory = _directory
         self.closed = False
         """Whether the recording has ended or failed. What is written then is ignored."""
-        self._stem, self._header, self._buffered, self._fail = stem, header, buffered, fail
-        self._notes = _Appender(self, f"{stem}.notes", encode_line(header))
+        self._stem, self._header, self._buffered, self._fail = _stem, _header, _buffered, _fail
+        self._notes = _Appender(self, f"{_stem}.notes", encode_line(_header))
         self._files: dict[str, _Appender | _MappedTable] = {"": self._notes}
         self._tables: dict[str, Callable[..., None]] = {}
 

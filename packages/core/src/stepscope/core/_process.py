@@ -27,10 +27,16 @@ class Process:
     """
 
     def __init__(
-        self, stem: str, suffixes: list[str], header: dict[str, Any], offset: int, warn: Complain
+        self,
+        _stem: str,
+        _suffixes: list[str],
+        _header: dict[str, Any],
+        _offset: int,
+        _warn: Complain,
     ) -> None:
-        self._stem, self._suffixes, self._header, self._warn = stem, suffixes, header, warn
-        numbers = (suffix.removesuffix(".events") for suffix in suffixes)
+        self._header = header = _header
+        self._stem, self._suffixes, self._warn = _stem, _suffixes, _warn
+        numbers = (suffix.removesuffix(".events") for suffix in _suffixes)
         self._segments = sorted((number for number in numbers if number.isdecimal()), key=int)
         self.host: str = header.get("host", "")
         self.pid: int = header.get("pid", 0)
@@ -40,9 +46,9 @@ class Process:
         """1, plus the number of restarts before this process."""
         self.recorder: str = header.get("recorder", "native")
         """`"native"`, or `"python"` for the slower twin."""
-        self.clock_offset = offset
+        self.clock_offset = _offset
         """Add this to a time in a table or a note to get nanoseconds since the Unix epoch."""
-        self.started: int = header.get("monotonic_ns", 0) + offset
+        self.started: int = header.get("monotonic_ns", 0) + _offset
         """When it joined the recording."""
 
     def __repr__(self) -> str:

@@ -14,12 +14,12 @@ from stepscope.core._read_files import DAMAGED, read_header
 class Recording:
     """One or more directories of one run. `read` makes it."""
 
-    def __init__(self, directories: list[str]) -> None:
-        self.directories = directories
+    def __init__(self, _directories: list[str]) -> None:
+        self.directories = _directories
         """As they were given."""
         self._troubles: dict[str, str] = {}
         files: dict[str, list[str]] = {}
-        for directory in dict.fromkeys(directories):
+        for directory in dict.fromkeys(_directories):
             self._check(directory)
             for stem, suffix in _list_files(directory):
                 files.setdefault(stem, []).append(suffix)

@@ -37,7 +37,7 @@ class Session:
         stem = os.path.join(self._family, f"{os.getpid()}-{os.urandom(4).hex()}")
         header = _identity.describe(forked=parent is not None)
         header |= {"version": fmt.VERSION, "recorder": "native" if backend.api else "python"}
-        self.journal = Journal(directory, stem, header, buffered=not self._mapped, fail=self._fail)
+        self.journal = Journal(directory, stem, header, not self._mapped, self._fail)
         self._segments = Segments(stem, fmt.encode_line(header), *sizes_for(self._cap), 0)
         self._next_serial = 0
         self._streaming = self._failed = self._swept = False
