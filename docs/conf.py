@@ -1,5 +1,7 @@
 """Sphinx settings for the manual: `sphinx-build -W docs docs/_build/html`."""
 
+import re
+
 project = "Stepscope"
 copyright = "The Stepscope authors"
 
@@ -33,3 +35,12 @@ html_theme = "sphinx_rtd_theme"
 html_title = project
 html_static_path = ["_static"]
 html_css_files = ["manual.css"]
+
+
+def hide_private_constructor(app, kind, name, obj, options, signature, returns):
+    """A class that only Stepscope constructs has arguments that start with an underscore."""
+    return ("", None) if kind == "class" and re.match(r"\((\*, )?_", signature or "") else None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", hide_private_constructor)

@@ -26,9 +26,9 @@ def blocks(page, language):
     )
 
 
-def pages_with(language):
-    pages = sorted(page for page in PAGES if blocks(page, language))
-    return pytest.mark.parametrize("page", pages, ids=[str(p.relative_to(ROOT)) for p in pages])
+WITH_CODE = sorted(str(page.relative_to(ROOT)) for page in PAGES if blocks(page, "python"))
+SHELL = "".join(block for page in PAGES for block in blocks(page, "sh"))
+COMMANDS = sorted(set(re.findall(r"^(?:srun )?stepscope (.*)", SHELL, re.MULTILINE)))
 
 
 def run(command, folder):
@@ -38,9 +38,9 @@ def run(command, folder):
     return done.stderr + done.stdout
 
 
-@pages_with("python")
-def test_the_code_runs(page, tmp_path):
-    script, said = "", ""
+@pytest.mark.parametrize("name", WITH_CODE)
+def test_the_code_runs(name, tmp_path):
+    page, script, said = ROOT / name, "", ""
     for block in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block, "utf-8")
@@ -55,8 +55,7 @@ def test_the_code_runs(page, tmp_path):
         assert re.search(rf"input-bound.*{promised}.*data [^\n]*faster", said, re.DOTALL)
 
 
-@pages_with("sh")
-def test_the_commands_are_real(page):
-    for line in re.findall(r"^(?:srun )?stepscope (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        name, *words = shlex.split(line, comments=True)
-        stepscope.commands[name].make_context(name, words)
+@pytest.mark.parametrize("line", COMMANDS)
+def test_the_commands_are_real(line):
+    name, *words = shlex.split(line, comments=True)
+    assert stepscope.commands[name].make_context(name, words).params

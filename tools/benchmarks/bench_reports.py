@@ -33,22 +33,14 @@ def run() -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             # Elsewhere, because a child's peak memory starts from its parent's.
             subprocess.run([sys.executable, __file__, folder, str(ranks), str(steps)], check=True)
-            page = Path(folder, "page.html")
-            command = [
-                sys.executable,
-                "-m",
-                "stepscope.runs",
-                "report",
-                "--json",
-                "--html",
-                str(page),
-            ]
+            page = os.path.join(folder, "page.html")
+            command = [sys.executable, "-m", "stepscope.runs", "report", "--json", "--html", page]
             start = time.perf_counter()
             with subprocess.Popen([*command, folder], stdout=subprocess.PIPE) as child:
                 assert child.stdout
                 first = json.load(child.stdout)["findings"][0]
                 gigabytes = os.wait4(child.pid, 0)[2].ru_maxrss * 1024 / 1e9
-            seconds, megabytes = time.perf_counter() - start, page.stat().st_size / 1e6
+            seconds, megabytes = time.perf_counter() - start, os.path.getsize(page) / 1e6
         assert (first["kind"], first["rank"]) == ("straggler", 5)
         yield Row(
             f"{ranks:,} ranks × {steps:,} steps",
