@@ -234,10 +234,8 @@ def test_an_api_break_is_refused(small, file, text, complaint):
 
 
 def test_what_no_program_can_name_may_change(small):
-    private = (
-        WORK.replace("Result", "Outcome").replace("self, steps", "self").replace("_clock", "_c")
-    )
-    small.commit({MODULE("runs", "_work"): private})
+    private = WORK.replace("Result", "Outcome").replace("self, steps", "self")
+    small.commit({MODULE("runs", "_work"): private.replace("_clock", "_timer")})
     (member,) = (member for member in read_members(small.root) if member.changed)
     assert check_api(small.root, member) is None
 

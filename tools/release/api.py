@@ -42,9 +42,8 @@ def _breaks(old: Node, new: Node) -> Iterator[str]:
     successors = dict(_handed_out(new, new.path, set()))
     for route, kind in _handed_out(old, old.path, set()):
         if route in successors:
-            yield from (
-                line for line in _differences(kind, successors[route]) if "__init__" not in line
-            )
+            lines = _differences(kind, successors[route])
+            yield from (line for line in lines if "__init__" not in line)  # Only we call that.
 
 
 def _differences(old: Node, new: Node) -> Iterator[str]:

@@ -103,7 +103,8 @@ class Applied:
     """What `apply` returns. `layers` names those that it changed. A `with` block undoes it."""
 
     def __init__(self, *, _layers: tuple[str, ...], _undo: ExitStack) -> None:
-        self.layers, self._undo = _layers, _undo
+        self.layers = _layers
+        self._undo = _undo
 
     def undo(self) -> None:
         """Take this call's scopes off the model. Those of other calls stay."""
