@@ -19,6 +19,7 @@ myst_heading_anchors = 4
 
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
+napoleon_use_ivar = True
 default_role = "code"  # Docstrings quote code with single backticks.
 
 sphinx_gallery_conf = {
@@ -42,5 +43,11 @@ def hide_private_constructor(app, kind, name, obj, options, signature, returns):
     return ("", None) if kind == "class" and re.match(r"\((\*, )?_", signature or "") else None
 
 
+def hide_field_numbers(app, kind, name, obj, options, lines):
+    if lines and lines[0].startswith("Alias for field number"):
+        lines.clear()
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", hide_field_numbers)
     app.connect("autodoc-process-signature", hide_private_constructor)

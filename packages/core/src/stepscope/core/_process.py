@@ -23,7 +23,8 @@ E = TypeVar("E", bound=Event)
 class Process:
     """What one process wrote. `read` makes it.
 
-    Events and tables are read from disk each time that you ask.
+    It is known by `host`, `pid`, `parent_pid` and `command`. Events and tables are read from disk
+    each time that you ask.
     """
 
     def __init__(

@@ -48,7 +48,7 @@ def _is_from_signal_handler(error: Exception) -> bool:
 
 def push() -> Watcher:
     """Make a dormant watcher for the innermost recording the current one."""
-    from stepscope.runs._capture import torch_hooks
+    from stepscope.runs._capture import hooks
 
     journal = current_journal()
     assert journal is not None
@@ -57,7 +57,7 @@ def push() -> Watcher:
         if CRUISE.at:
             _watchers[-1].settle()
     else:
-        _undo.append(torch_hooks.install())
+        _undo.append(hooks.install())
         _undo.append(provide_context("step", lambda: _watchers[-1].step if _watchers else None))
     _watchers.append(Watcher(journal))
     return _watchers[-1]

@@ -1,6 +1,6 @@
 """Asking torch about itself, once the script has imported it.
 
-With torch_hooks.py, this is the only place that reaches into torch. Each private name here has a
+With hooks.py, this is the only place that reaches into torch. Each private name here has a
 test that fails if torch changes it.
 """
 

@@ -1,4 +1,4 @@
-"""The hooks on torch, put in place as the script imports it, and taken out again on request.
+"""Hooks on torch, threads and child processes, put in place as the script imports each.
 
 With torch_state.py, this is the only place that reaches into torch. Each private name here has a
 test that fails if torch changes it.
