@@ -250,6 +250,28 @@ def test_hugging_face_trainer_with_accumulation_validation_and_checkpoints(watch
     assert report["outside_steps_s"]["checkpoint"] > 0
 
 
+def test_a_hugging_face_models_evaluation_of_one_batch_is_validation(watch, tmp_path):
+    from transformers import PretrainedConfig, PreTrainedModel, Trainer, TrainingArguments
+
+    class Pretrained(PreTrainedModel):
+        def __init__(self):
+            super().__init__(PretrainedConfig())
+            self.inner = Model()
+
+        def forward(self, x, labels):
+            time.sleep(0 if self.training else 0.5)
+            return self.inner(x, labels)
+
+    rows = [{"x": torch.ones(4), "labels": 0}] * 8
+    options = {"use_cpu": True, "disable_tqdm": True, "report_to": [], "save_strategy": "no"}
+    arguments = TrainingArguments(
+        tmp_path / "model", max_steps=5, eval_strategy="steps", eval_steps=3, **options
+    )
+    watch(Trainer(Pretrained(), arguments, train_dataset=rows, eval_dataset=rows).train, 5)
+    outside = load(read(tmp_path / "out")).ranks[0].outside
+    assert outside["validation"][outside["step"] == 4].item() > 0.5
+
+
 def test_monitor_undoes_its_hooks(shell, tmp_path):
     def hooked():
         optimizers = torch.optim.Optimizer.__init__.__globals__

@@ -21,6 +21,7 @@ Function = Callable[..., Any]
 _undo: list[Callable[[], None]] | None = None  # None while the hooks are not wanted.
 _awaited: set[str] = set()
 _is_traced: Callable[[], bool] = bool
+_train: Patch
 
 
 def install() -> Callable[[], None]:
@@ -182,21 +183,28 @@ def _hook_optimizers(torch: Any) -> None:
     _patch(torch.amp.GradScaler, "scale", _around(_note_scaler))
 
 
+def _begin_train(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if args[1] if len(args) > 1 else kwargs.get("mode", True):
+        _train.undo()
+        tell(Watcher.changed_mode, True)
+
+
+def _end_eval(*_: object) -> None:
+    if _undo is not None and tell(Watcher.changed_mode, False):
+        _train.apply()
+
+
+def _hook_eval(module_type: type) -> None:
+    _patch(module_type, "eval", _around(lambda *_: True, _end_eval))
+
+
 def _hook_modes(module_type: type) -> None:
     # train() recurses through every submodule, and some loops call it each step. So it is wrapped
     # only from an eval() to the next train().
-    def begin_train(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if args[1] if len(args) > 1 else kwargs.get("mode", True):
-            train.undo()
-            tell(Watcher.changed_mode, True)
-
-    def end_eval(*_: object) -> None:
-        if _undo is not None and tell(Watcher.changed_mode, False):
-            train.apply()
-
-    train = _patch(module_type, "train", _around(begin_train))
-    train.undo()
-    _patch(module_type, "eval", _around(lambda *_: True, end_eval))
+    global _train
+    _train = _patch(module_type, "train", _around(_begin_train))
+    _train.undo()
+    _hook_eval(module_type)
 
 
 def _keep_scriptable(torch: Any, *wrappers: Any) -> None:
@@ -255,5 +263,7 @@ _HOOKS: dict[str, Callable[[Any], object]] = {
     "torch": _hook_torch,
     "torch._dynamo.callback": _hook_compiler,
     "torch.distributed.checkpoint": lambda module: _patch(module, "save", _checkpoint),
+    # Its eval() calls train(False), and never torch's eval().
+    "transformers.modeling_utils": lambda module: _hook_eval(module.PreTrainedModel),
     "safetensors.torch": lambda module: _patch(module, "save_file", _checkpoint),
 }
