@@ -53,6 +53,12 @@ def test_the_page_that_run_leaves_draws_offline_and_keeps_text_as_text(shell, vi
     assert page.locator("#steps .scatterlayer .trace").count() == 5
 
 
+def test_a_run_of_one_step_has_a_bar(shell, generate, visit):
+    generate(np.full((1, 1, 5), 0.001))
+    shell("report", "out", "--html", "page.html")
+    assert visit(shell.folder / "page.html").locator("#steps .point").count() == 5
+
+
 def test_many_ranks_stand_side_by_side_on_a_small_page(shell, generate, visit):
     generate(np.full((40, 900, 5), 0.001))
     assert shell("report", "out", "--html", "page.html").returncode == 0

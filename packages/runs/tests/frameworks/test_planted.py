@@ -1,5 +1,6 @@
 """One process, with one planted cause or none."""
 
+import re
 import subprocess
 import sys
 import time
@@ -59,10 +60,11 @@ def test_a_healthy_run_on_a_busy_machine_has_no_findings_and_the_same_loss(shell
 
 
 def test_a_nan_is_bracketed_and_the_advised_command_finds_its_line(shell, planted):
-    shell("run", "--out", "out", "planted.py", "nan")
+    said = shell("run", "--out", "out", "planted.py", "nan", *["--a-long-option"] * 8).stderr
     (finding,) = shell.report()["findings"]
     evidence = finding["evidence"]
     assert finding["kind"] == "non-finite"
+    assert evidence["command"] in map(str.strip, said.splitlines())
     assert evidence["last_finite_step"] < 30 <= evidence["first_bad_step"]
 
     done = shell("run", "--out", "again", *evidence["command"].split()[2:])
@@ -74,6 +76,8 @@ def test_a_nan_is_bracketed_and_the_advised_command_finds_its_line(shell, plante
         30,
         planted["nan"],
     )
+    assert re.search(rf"line +{planted['nan']}\n", done.stderr)
+    assert "the times include the search for NaNs" in done.stderr
     assert (shell.folder / "again" / finding["evidence"]["picture"]).stat().st_size > 1000
 
 

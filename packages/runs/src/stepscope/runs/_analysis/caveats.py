@@ -24,11 +24,16 @@ def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
         len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
         for steps in steady
     )
+    searches = [note["step"] for rank in run.ranks for note in rank.notes["search"]]
     starved = max(map(_share_without_a_core, steady), default=0)
     candidates = [
         (
             any(rank.notes["stopped"] for rank in run.ranks),
             "Stepscope stopped watching after a fault of its own, so this covers only the start.",
+        ),
+        (
+            searches,
+            f"From step {min(searches, default=0)} on, the times include the search for NaNs.",
         ),
         (is_brief, "The steps took too little time in all for their speed to be judged well."),
         (

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -17,7 +18,8 @@ from stepscope.runs._analysis.supervisors import Witnesses
 Track = Callable[[Sequence[Process]], Iterable[Process]]
 
 _MOST_WORKERS = 64
-_NOTES = ("group", "loader", "nan", "scaler", "setup", "stopped", "torch")
+_ABSOLUTE_PATH = re.compile(r"(?<= )/\S.*\.py:\d+")
+_NOTES = ("group", "loader", "nan", "scaler", "search", "setup", "stopped", "torch")
 
 
 def load(recording: Recording, *, last: int | None = None, track: Track = iter) -> Run:
@@ -165,7 +167,9 @@ def _compilations(process: Process) -> list[Compilation]:
 def _nans(process: Process) -> list[dict[str, object]]:
     cwd = process.notes("watch")[0]["cwd"]
     return [
-        note | {"location": note["location"] and tables.shorten(note["location"], cwd)}
+        note
+        | {"location": note["location"] and tables.shorten(note["location"], cwd)}
+        | {"story": _ABSOLUTE_PATH.sub(lambda path: tables.shorten(path[0], cwd), note["story"])}
         for note in process.notes("nan")
     ]
 

@@ -21,7 +21,7 @@ Function = Callable[..., Any]
 _undo: list[Callable[[], None]] | None = None  # None while the hooks are not wanted.
 _awaited: set[str] = set()
 _is_traced: Callable[[], bool] = bool
-_train: Patch
+_train: Patch | None = None
 
 
 def install() -> Callable[[], None]:
@@ -184,13 +184,13 @@ def _hook_optimizers(torch: Any) -> None:
 
 
 def _begin_train(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if args[1] if len(args) > 1 else kwargs.get("mode", True):
+    if _train and (args[1] if len(args) > 1 else kwargs.get("mode", True)):
         _train.undo()
         tell(Watcher.changed_mode, True)
 
 
 def _end_eval(*_: object) -> None:
-    if _undo is not None and tell(Watcher.changed_mode, False):
+    if _train and _undo is not None and tell(Watcher.changed_mode, False):
         _train.apply()
 
 

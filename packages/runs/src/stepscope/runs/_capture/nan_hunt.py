@@ -19,6 +19,7 @@ class NanHunt:
 
             self._search = NanSearch()
             self._search.start()
+            self._journal.note("search", step=step)
 
     def before_backward(self, step: int, roots: object, *, scaled: bool) -> None:
         if self._search:

@@ -101,6 +101,22 @@ def _ranks(report: Report) -> RenderableType:
     return Group(table, Text(f"and {hidden} more", "dim")) if hidden else table
 
 
+def _unbroken(text: str, style: str) -> Text:
+    """For what people copy or click. A terminal folds it without adding a line break."""
+    line = plain(text, style)
+    line.no_wrap, line.overflow = True, "ignore"
+    return line
+
+
+def _story(story: str) -> RenderableType:
+    headline, *rows = story.splitlines()
+    table = grid("", "", left=(0, 1))
+    for row in rows:
+        label, _, text = row.removeprefix("  ").partition(" ")
+        table.add_row(plain(label, "dim"), plain(text.strip()))
+    return Group(plain(headline), _indented(table))
+
+
 def finding_text(finding: dict[str, Any]) -> RenderableType:
     title = Text(finding["kind"], "bold red")
     if finding["lost_s"]:
@@ -110,13 +126,16 @@ def finding_text(finding: dict[str, Any]) -> RenderableType:
     if finding["source"]:
         parts.append(_indented(plain(finding["source"], "cyan"), by=4))
     if "story" in evidence:
-        parts.append(_indented(plain(evidence["story"])))
+        parts.append(_indented(_story(evidence["story"])))
     for rank in evidence["ranks"][:_MOST_RANKS] if finding["kind"] == "hang" else ():
         role = ", waiting" if rank["waiting"] else ""
         parts.append(
             Text(f"rank {rank['rank']}: step {rank['step']}, {rank['phase']}{role}", "bold")
         )
         parts.append(_indented(plain("\n".join(rank["stack"]) or "(no stack)", "dim")))
+    if command := evidence.get("command"):
+        advice = plain(finding["advice"].removesuffix(command))
+        return Group(title, _indented(*parts, advice), _unbroken(f"      {command}", "cyan"))
     return Group(title, _indented(*parts, plain(finding["advice"])))
 
 
@@ -160,8 +179,11 @@ def print_report(report: Report, *, stderr: bool, footer: str = "") -> None:
         blocks.append(Text("Nothing wrong was found.", "green"))
     if report["ranges"]:
         blocks.append(_indented(_ranges(report["ranges"])))
-    if remarks := list(filter(None, [*report["notes"], footer])):
-        blocks.append(Group(*(plain(remark, "dim") for remark in remarks)))
+    remarks = [plain(note, "dim") for note in report["notes"]]
+    if footer:
+        remarks.append(_unbroken(footer, "dim"))
+    if remarks:
+        blocks.append(Group(*remarks))
     _print(shown, blocks, lead=stderr)
 
 
@@ -198,7 +220,7 @@ def _print(shown: Console, blocks: Sequence[RenderableType], *, lead: bool = Fal
         for index, block in enumerate(blocks):
             if index or lead:
                 shown.print()
-            shown.print(block)
+            shown.print(block, crop=False)
     with contextlib.suppress(OSError):  # The terminal has gone, or the pipe is closed.
         shown.file.write(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE))
         shown.file.flush()

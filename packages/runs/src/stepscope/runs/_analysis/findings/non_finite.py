@@ -8,7 +8,10 @@ from stepscope.runs._analysis.model import Finding, Rank, Run
 from stepscope.runs._analysis.wording import at
 from stepscope.runs._schema import Frame
 
-_KEEP_IN_RANGE = "Keep that operation's inputs within its domain and its dtype's range."
+_KEEP_IN_RANGE = (
+    "Keep that operation's inputs within its domain and its dtype's range. If they grew with "
+    "training, lower the learning rate."
+)
 _STATE_ADVICE = "Check the checkpoint and the initialisation, or search from an earlier step."
 _ARRIVALS = {  # Values that were bad before any tracked operation read them.
     "input": ("an input, first read", "Look at that step's samples, and how they are prepared."),

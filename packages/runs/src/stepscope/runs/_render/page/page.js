@@ -36,13 +36,16 @@ const bars = (phases, place) =>
 
 if (charts.steps) {
   const { step, width, phases, longest } = charts.steps;
-  const traces = Object.entries(phases).map(([name, y]) => (
+  const area = ([name, y]) => (
     { name, x: step, y, stackgroup: "phases", mode: "lines", line: { width: 0, shape: "hvh", color: colour(name) }, fillcolor: colour(name) }
-  ));
+  );
+  const isShort = step.length <= 12;
+  const traces = isShort ? bars(phases, (y) => ({ x: step, y })) : Object.entries(phases).map(area);
   if (width > 1) {
     traces.push({ name: "longest step", x: step, y: longest, mode: "lines", line: { width: 1, color: colour("faint") } });
   }
-  await draw("steps", traces, width > 1 ? `step (means of ${width}; the line is the longest)` : "step", "ms");
+  const title = width > 1 ? `step (means of ${width}; the line is the longest)` : "step";
+  await draw("steps", traces, title, "ms", isShort ? { xaxis: { tickvals: step } } : {});
 }
 
 const { rank, phases } = charts.ranks;
