@@ -1,15 +1,15 @@
 """What `stepscope run` costs.
 
 A DataLoader, a two-layer model and SGD, on one thread, with everything on. For tiny steps, each
-tool runs the script three times in turn, and the figure is its fastest block of 400 steps less
+tool runs the script six times in turn, and the figure is its fastest block of 400 steps less
 plain Python's. TraceML runs with its aggregator on loopback, and with each step marked, as it
 needs for a plain loop. Bytes are all of the recording but the page. For long steps, blocks of 60
-under `monitor()` alternate with plain ones in one process, and the figure is the median of 24
-ratios, which varies by about half a point between runs.
+under `monitor()` alternate with plain ones in one process, and the figure is the median of 48
+ratios. Between runs, the figures vary by about 10 µs and half a point.
 
 Plain steps have a fast path. Those with accumulation, a closure, a scaler or several optimizers,
 and all steps on a GPU, take the general one, which the benchmark forces for one row. The hooks are
-Python, and run on caches that torch has just filled, which is why the targets are missed.
+Python, and run on caches that torch has just filled, which is where their cost comes from.
 """
 
 import collections
@@ -29,7 +29,7 @@ import watched_loop
 from measure import Row
 
 from stepscope.runs import monitor
-from stepscope.runs._capture import sampler
+from stepscope.runs._capture import loss, sampler
 
 SCRIPT = watched_loop.__file__
 STEPS = watched_loop.BLOCKS * (watched_loop.BLOCK_STEPS + watched_loop.UNTIMED_STEPS)
@@ -45,7 +45,7 @@ COMMANDS = {
 
 def tiny_steps() -> Iterator[Row]:
     best = dict.fromkeys(COMMANDS, float("inf"))
-    for _ in range(3):
+    for _ in range(6):
         with tempfile.TemporaryDirectory() as folder:
             for name, command in COMMANDS.items():
                 done = subprocess.run(
@@ -70,20 +70,30 @@ def tiny_steps() -> Iterator[Row]:
     yield Row("Written for each such step", f"{size:.0f} bytes", "", "at most 100", size <= 100)
 
 
+@contextlib.contextmanager
+def settled() -> Iterator[None]:
+    """Sample stacks and look at the loss as seldom as a run does after its first seconds."""
+    with (
+        mock.patch.object(sampler, "_EARLY_SAMPLES", 0),
+        mock.patch.object(loss, "_SHORTEST_PAUSE_NS", loss._LONGEST_PAUSE_NS),
+    ):
+        yield
+
+
 def long_steps() -> Iterator[Row]:
     train = watched_loop.make_loop(1024)
     ways: dict[str, Callable[[], Any]] = {
-        "sampling at the usual rate": lambda: mock.patch.object(sampler, "_EARLY_SAMPLES", 0),
+        "once the run has settled": settled,
         "in a run's first seconds": contextlib.nullcontext,
     }
     plain, added = [], collections.defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        for round_ in range(24):
+        for round_ in range(48):
             for name, way in ways.items():
                 plain.append(train(60))
                 with way(), monitor(Path(folder, str(len(plain)))):
                     added[name].append(train(60) / plain[-1] - 1)
-            if round_ % 3 == 0:
+            if round_ % 6 == 0:
                 with torch.profiler.profile():
                     added["profiler"].append(train(60) / plain[-1] - 1)
     for name in ways:
