@@ -39,7 +39,7 @@ def test_the_first_finding_names_the_planted_cause(shell, planted, words, kind, 
         assert "estimates" in " ".join(report["notes"])
     if kind == "crash":
         assert (first["step"], first["evidence"]["phase"]) == (30, "data")
-        assert "stepscope" not in done.stderr.partition("\nstepscope: failed")[0]
+        assert "runs/_capture" not in done.stderr.partition("\nstepscope: failed")[0]
 
 
 def test_a_healthy_run_on_a_busy_machine_has_no_findings_and_the_same_loss(shell, planted):
