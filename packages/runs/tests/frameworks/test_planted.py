@@ -134,6 +134,37 @@ def test_a_hang_in_the_model_or_a_worker_is_announced_with_its_line(shell, plant
     assert (finding["kind"], finding["location"]) == ("hang", planted[words.split()[0]])
 
 
+@pytest.mark.parametrize(
+    ("update", "wait_in_loop", "status"),
+    [
+        ("first.step()", True, "hung"),
+        ("for each in (first, second): each.step()", True, "hung"),
+        ("first.step(lambda: model(x).sum().backward())", True, "hung"),
+        ("first.step()", False, "running"),
+    ],
+    ids=["plain", "optimizers", "closure", "after"],
+)
+def test_only_silence_within_the_loop_gets_the_short_patience(
+    shell, monkeypatch, update, wait_in_loop, status
+):
+    monkeypatch.setattr("stepscope.runs._analysis.thresholds.HANG_LEAST_S", 1)
+    script = shell.script(f"""
+        import time, torch
+        def wait():
+            time.sleep(3), print("ready", flush=True), time.sleep(100)
+        model = torch.nn.Linear(1, 1)
+        first, second = (torch.optim.SGD([each]) for each in model.parameters())
+        for step, x in enumerate(torch.ones(30, 1)):
+            loss = model(x).sum()
+            step == 20 and {wait_in_loop} and wait()
+            loss.backward()
+            {update}
+        wait()
+    """)
+    shell.read_until(shell.start("run", "--out", "out", script).stdout, "ready")
+    assert shell.report()["status"] == status
+
+
 def test_the_models_own_work_is_no_hot_spot_and_scoring_it_no_stall(shell):
     weight, head, x = (
         torch.randn(512, 512, requires_grad=True),

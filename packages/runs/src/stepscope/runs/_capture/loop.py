@@ -7,8 +7,11 @@ import dis
 import functools
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from types import CodeType, FrameType
+from typing import NamedTuple
+
+from stepscope.runs._stacks import Calls
 
 Position = tuple[CodeType, int]  # and the offset of an instruction in it
 
@@ -42,10 +45,24 @@ def _lines_of_loop_around(code: CodeType, offset: int) -> range | None:
     return range(min(lines), max(lines) + 1)
 
 
-def has_left_loop(update: Iterable[Position], calls: Iterable[tuple[str, int, str]]) -> bool:
-    """Whether the stack `calls` is outside the innermost loop around the stack of an `update`."""
-    for code, offset in update:
-        if lines := _lines_of_loop_around(code, offset):
-            here = code.co_filename, code.co_name
-            return not any((path, name) == here and line in lines for path, line, name in calls)
-    return False
+def _is_within(calls: Calls, code: CodeType, lines: range) -> bool:
+    here = code.co_filename, code.co_name
+    return any((path, name) == here and line in lines for path, line, name in calls)
+
+
+class Loop(NamedTuple):
+    """The stacks of one step's update, and of its backward pass if it had one."""
+
+    update: Sequence[Position] = ()
+    backward: Calls = ()
+
+    def was_left_by(self, calls: Calls) -> bool:
+        """Whether `calls` is outside the innermost loop around both.
+
+        A loop around the update alone is only one over optimizers, or over torch's hooks.
+        """
+        for code, offset in self.update:
+            lines = _lines_of_loop_around(code, offset)
+            if lines and (not self.backward or _is_within(self.backward, code, lines)):
+                return not _is_within(calls, code, lines)
+        return False

@@ -12,7 +12,7 @@ from stepscope.core import get_logger
 from stepscope.core.plugin import Background, Journal
 from stepscope.runs._capture import torch_state
 from stepscope.runs._capture.ending import Ending, uncaught_exception
-from stepscope.runs._capture.loop import Position, has_left_loop
+from stepscope.runs._capture.loop import Loop
 from stepscope.runs._capture.memory import available_bytes, resident_bytes
 from stepscope.runs._capture.timeline import Timeline
 from stepscope.runs._schema import DATA, LEFT_LOOP, PREPARING, STARTUP, TABLES
@@ -31,7 +31,7 @@ _LONG_GAP_NS = 5 * 10**8
 class Sampler:
     def __init__(self, journal: Journal, timeline: Timeline, ending: Ending) -> None:
         self.device_bytes: Callable[[], int] = int
-        self.last_update: list[Position] = []
+        self.loop = Loop()
         self._journal, self._timeline, self._ending = journal, timeline, ending
         self._sample = journal.table("samples", TABLES["samples"])
         self._memory = journal.table("memory", TABLES["memory"])
@@ -97,7 +97,7 @@ class Sampler:
             return
         timeline = self._timeline
         is_long = now - since > _LONG_GAP_NS
-        left_loop = is_long and (timeline.is_evaluating or has_left_loop(self.last_update, calls))
+        left_loop = is_long and (timeline.is_evaluating or self.loop.was_left_by(calls))
         stack, flags = self._identify(calls, LEFT_LOOP * left_loop)
         if flags & PREPARING:  # No hook fires in an import or a compilation, yet each is progress.
             self._moved = now

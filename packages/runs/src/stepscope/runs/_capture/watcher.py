@@ -14,14 +14,14 @@ from stepscope.runs._capture.cruise import CRUISE, OFF
 from stepscope.runs._capture.device import DeviceTimer
 from stepscope.runs._capture.ending import Ending
 from stepscope.runs._capture.journal_writer import BRIEF_NS, JournalWriter
-from stepscope.runs._capture.loop import positions_of
+from stepscope.runs._capture.loop import Loop, positions_of
 from stepscope.runs._capture.loss import LossProbe
 from stepscope.runs._capture.nan_hunt import NanHunt
 from stepscope.runs._capture.run_queue import RunQueue
 from stepscope.runs._capture.sampler import Sampler
 from stepscope.runs._capture.timeline import Timeline
 from stepscope.runs._schema import BACKWARD, CHECKPOINT, FIND_NAN_VARIABLE, LAUNCH_VARIABLE
-from stepscope.runs._stacks import calls_of, summarize_calls
+from stepscope.runs._stacks import Calls, calls_of, summarize_calls
 
 _get_ident = threading.get_ident
 _LONGEST_CRUISE_NS = 250_000_000
@@ -48,6 +48,7 @@ class Watcher:
         self._thread: int | None = None
         self._held_at = 0
         self._awake = self._is_worker = self._scaled = self._knows_device = False
+        self._backward_calls: Calls = ()
         self._update_frame: FrameType | None = None
         self._updated_in_backward: object | None = None
         self._compile: tuple[int, str] | None = None
@@ -138,6 +139,8 @@ class Watcher:
         if self._hunt:
             self._hunt.before_backward(timeline.steps + 1, roots, scaled=self._scaled)
         timeline.begin_span(BACKWARD)
+        if timeline.since >= self._loss.due:
+            self._backward_calls = calls_of(sys._getframe())
         if timeline.since - self._held_at > BRIEF_NS:
             self._held_at = timeline.since
             self._loss.hold(timeline.steps + 1, _first(roots))
@@ -148,7 +151,7 @@ class Watcher:
         if self._updated_in_backward is not None:
             optimizer, self._updated_in_backward = self._updated_in_backward, None
             self._timeline.end_update(optimizer)
-            self._after_update()
+            self._after_update(sys._getframe())
 
     def saw_scaler(self) -> None:
         if not self._scaled:
@@ -178,7 +181,7 @@ class Watcher:
             self._update_frame = None
             self._timeline.end_update(optimizer)
             if not self._timeline.manual:
-                self._after_update()
+                self._after_update(frame.f_back)
                 if self._timeline.was_plain and optimizer is not None:
                     self._try_cruising(optimizer)
 
@@ -208,7 +211,7 @@ class Watcher:
 
     def end_manual_step(self) -> None:
         self._timeline.end_manual_step()
-        self._after_update()
+        self._after_update(sys._getframe())
 
     def begin_compile(self, identity: str) -> None:
         self._compile = time.monotonic_ns(), identity
@@ -289,10 +292,12 @@ class Watcher:
         if is_worthwhile and not (self._hunt or self._scaled or self._writer.is_mirrored):
             CRUISE.engage(timeline, self._writer, optimizer, until)
 
-    def _after_update(self) -> None:
+    def _after_update(self, caller: FrameType | None) -> None:
         if self._timeline.since >= self._loss.due:
             self._loss.look()
-            self.sampler.last_update = positions_of(sys._getframe())
+            backward, self._backward_calls = self._backward_calls, ()
+            if backward or not self._knows_device:  # Else the look fell due in mid-step.
+                self.sampler.loop = Loop(positions_of(caller), backward)
         if self._device:
             self._device.end_step(self._timeline.steps)
         if self._hunt:
