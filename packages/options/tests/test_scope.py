@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import copy
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -132,3 +133,13 @@ def test_a_recorded_scope_is_a_range_that_shows_its_values(tmp_path):
     assert (outer.label.name, outer.value) == ("OptionsScope", {"amp": 0.3})
     assert inner.value == {"memory_budget": 1024}
     assert outer.start <= inner.start <= inner.end <= outer.end
+
+
+def test_a_copy_of_a_subclass_keeps_its_values_and_its_own_attributes():
+    class Named(OptionsScope):
+        name = None
+
+    scope = Named(serial_factor=2)
+    scope.name = "head"
+    with copy.deepcopy(scope) as copied:
+        assert (copied.name, REGISTRY.get("serial_factor")) == ("head", 2)

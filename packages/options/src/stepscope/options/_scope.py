@@ -70,8 +70,10 @@ class OptionsScope(Layer):
             self._where = caller()
             let_compiled_code_enter(OptionsScope)
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        self._values, self._where = state[1]["_values"], state[1]["_where"]
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        attributes, slots = state
+        for name, value in ((attributes or {}) | slots).items():
+            object.__setattr__(self, name, value)
         let_compiled_code_enter(OptionsScope)
 
     def __enter__(self) -> Self:
