@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 
 import pytest
 import torch
@@ -57,6 +58,24 @@ def test_a_healthy_run_on_a_busy_machine_has_no_findings_and_the_same_loss(shell
     assert report["outside_steps_s"]["validation"] > 2.1
     assert report["outside_steps_s"]["checkpoint"] > 2.1
     assert report["step_ms"]["p95"] < 600
+
+
+def test_one_saturated_worker_among_idle_ones_is_found_on_a_busy_machine(shell, monkeypatch):
+    class OneShard(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            for _ in range(30 * (torch.utils.data.get_worker_info().id == 0)):
+                time.sleep(0.06)
+                yield torch.ones(1)
+
+    monkeypatch.setattr("stepscope.runs._capture.run_queue.RunQueue.since_last", lambda _: 10**9)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    with monitor(shell.folder / "out"), warnings.catch_warnings(action="ignore"):
+        for x in torch.utils.data.DataLoader(OneShard(), num_workers=4):
+            model(x).sum().backward()
+            optimizer.step()
+    (finding,) = shell.report()["findings"]
+    assert (finding["kind"], finding["source"]) == ("input-bound", "time.sleep(0.06)")
 
 
 def test_a_nan_is_bracketed_and_the_advised_command_finds_its_line(shell, planted):
@@ -113,7 +132,8 @@ def test_find_nan_blames_a_bad_sample_on_the_data(shell):
             model(x).sum().backward()
             optimizer.step()
     """)
-    shell("run", "--out", "out", "--find-nan", script)
+    said = shell("run", "--out", "out", "--find-nan", script).stderr
+    assert re.search(r"used by  \w", said)
     (finding,) = shell.report()["findings"]
     assert (finding["step"], finding["evidence"]["op"]) == (2, "input")
     assert "samples" in finding["advice"]

@@ -32,6 +32,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _BAR_WIDTH = 30
 _MOST_RANKS = 16
 _MOST_RANGES = 10
+_STORY_COLUMN = 11  # where the tracker's text starts, after each row's label
 _NO_STEPS = (
     "No training steps were seen. A step ends when a torch.optim optimizer updates. For any other "
     "loop, put `with stepscope.runs.step():` around its body."
@@ -112,8 +113,8 @@ def _story(story: str) -> RenderableType:
     headline, *rows = story.splitlines()
     table = grid("", "", left=(0, 1))
     for row in rows:
-        label, _, text = row.removeprefix("  ").partition(" ")
-        table.add_row(plain(label, "dim"), plain(text.strip()))
+        label, text = row[:_STORY_COLUMN].strip(), row[_STORY_COLUMN:]
+        table.add_row(plain(label, "dim"), plain(text))
     return Group(plain(headline), _indented(table))
 
 

@@ -12,14 +12,20 @@ from stepscope.runs._analysis.wording import duration
 from stepscope.runs._schema import DATA, NEW_EPOCH
 
 
-def _shared_waits(steps: Aligned) -> NDArray[np.float32]:
+def _waits_on_a_quiet_machine(steps: Aligned) -> NDArray[np.float32]:
     waits = steps.phase(DATA)
-    workers = len(steps.ranks[0].latest("loader")["workers"])
-    # Workers are sampled only while they fetch. If they mostly idle, the wait is for the hand-over
-    # of a batch, which a busy machine stretches far more than it does the rest of a step.
-    if len(steps.samples(0, DATA)) < workers * len(steps.samples(0)) / 2:
+    # Workers are sampled only while they fetch. If between them they mostly idle, the wait is for
+    # the hand-over of a batch, which a busy machine stretches far more than the rest of a step.
+    has_workers = steps.ranks[0].latest("loader")["workers"]
+    if has_workers and len(steps.samples(0, DATA)) < len(steps.samples(0)) / 2:
         waits = np.maximum(waits - np.stack([each.queued for each in steps.steps]), 0)
-    return np.asarray(waits.min(axis=0))  # What one rank waits beyond that makes it a straggler.
+    return np.asarray(waits.min(axis=0))
+
+
+def _is_notable(wait: float, step: float) -> bool:
+    is_long = wait >= thresholds.INPUT_LONG_WAIT_S
+    least_share = thresholds.INPUT_LONG_WAIT_SHARE if is_long else thresholds.INPUT_SHARE
+    return wait >= max(least_share * step, thresholds.INPUT_LEAST_WAIT_S)
 
 
 def find(steps: Aligned) -> Iterator[Finding]:
@@ -27,15 +33,12 @@ def find(steps: Aligned) -> Iterator[Finding]:
         return
     if not all(rank.notes["loader"] and rank.phases_are_sound for rank in steps.ranks):
         return
-    waits = _shared_waits(steps)
-    lost = float(waits.sum())
-    share = lost / max(float(np.mean([each.phases.sum() for each in steps.steps])), 1e-9)
-    wait = lost / len(steps)
-    is_long = wait >= thresholds.INPUT_LONG_WAIT_S
-    least_share = thresholds.INPUT_LONG_WAIT_SHARE if is_long else thresholds.INPUT_SHARE
-    if share < least_share or wait < thresholds.INPUT_LEAST_WAIT_S:
+    step = float(np.mean([each.phases.sum() for each in steps.steps])) / len(steps)
+    if not _is_notable(float(_waits_on_a_quiet_machine(steps).mean()), step):
         return
 
+    waits = steps.phase(DATA).min(axis=0)  # What one rank waits beyond that makes it a straggler.
+    lost, wait = float(waits.sum()), float(waits.mean())
     loader = steps.ranks[0].latest("loader")
     workers = len(loader["workers"])
     opens_epoch = steps.steps[0].flags & NEW_EPOCH != 0
@@ -60,9 +63,9 @@ def find(steps: Aligned) -> Iterator[Finding]:
             advice += ", or have the dataset return whole batches through __getitems__."
     yield Finding(
         "input-bound",
-        f"{share:.0%} of the time goes to waiting for data, {duration(wait)} a step.{cause}",
+        f"{wait / step:.0%} of the time goes to waiting for data, {duration(wait)} a step.{cause}",
         advice,
         line=line,
         lost_s=lost,
-        evidence={"share": share, "wait_ms": wait * 1e3, "workers": workers},
+        evidence={"share": wait / step, "wait_ms": wait * 1e3, "workers": workers},
     )
