@@ -221,10 +221,11 @@ def test_a_branch_behind_a_release_is_refused(small):
         (MODULE("runs", "_work"), WORK.replace(", quiet=False", ""), r"work\(quiet\): .* removed"),
         (MODULE("runs", "_work"), WORK.replace("quiet=False", "quiet"), "now required"),
         (MODULE("runs", "_work"), WORK.replace(", wide", ""), r"show\(wide\): .* removed"),
+        (MODULE("runs", "_work"), WORK.replace("-> Result", "-> None"), "gives a Result"),
         (MODULE("runs", "__init__"), "__all__ = []", r"stepscope\.runs\.work: .* removed"),
         ("packages/toolkit/src/stepscope/__init__.py", "", r"stepscope\.work: .* removed"),
     ],
-    ids=["parameter", "default", "returned-class", "name", "everyday-name"],
+    ids=["parameter", "default", "returned-class", "no-result", "name", "everyday-name"],
 )
 def test_an_api_break_is_refused(small, file, text, complaint):
     small.commit({file: text})

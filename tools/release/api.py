@@ -41,9 +41,11 @@ def _breaks(old: Node, new: Node) -> Iterator[str]:
     # Griffe follows only exported names, and so would miss the methods of `REGISTRY`.
     successors = dict(_handed_out(new, new.path, set()))
     for route, kind in _handed_out(old, old.path, set()):
-        if route in successors:
-            lines = _differences(kind, successors[route])
-            yield from (line for line in lines if "__init__" not in line)  # Only we call that.
+        if route not in successors:
+            yield f"{route.rpartition('[')[0]}: No longer declares that it gives a {kind.name}"
+            continue
+        lines = _differences(kind, successors[route])
+        yield from (line for line in lines if "__init__" not in line)  # Only we call that.
 
 
 def _differences(old: Node, new: Node) -> Iterator[str]:
@@ -71,9 +73,12 @@ def _handed_out(owner: Node, route: str, above: set[str]) -> Iterator[tuple[str,
 
 
 def _classes_named_by(member: Any) -> Iterator[Node]:
-    expression = member.returns if member.is_function else member.annotation or member.value
-    for part in expression.iterate(flat=True) if isinstance(expression, griffe.Expr) else ():
-        if isinstance(part, griffe.ExprName):
-            with suppress(KeyError, griffe.AliasResolutionError):  # Not one of this package's.
-                if (found := member.modules_collection[part.canonical_path]).is_class:
-                    yield found
+    declared = [member.annotation or member.value] if member.is_attribute else []
+    if member.is_function:
+        declared = [each.returns for each in member.overloads or [member]]
+    for expression in declared:
+        for part in expression.iterate(flat=True) if isinstance(expression, griffe.Expr) else ():
+            if isinstance(part, griffe.ExprName):
+                with suppress(KeyError, griffe.AliasResolutionError):  # Not one of this package's.
+                    if (found := member.modules_collection[part.canonical_path]).is_class:
+                        yield found
