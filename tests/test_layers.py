@@ -38,6 +38,19 @@ def test_every_package_is_known_to_uv_mypy_and_import_linter():
     assert set(uv["sources"]) == {f"stepscope-{name}" for name in NAMES}
 
 
+@pytest.mark.parametrize("name", sorted(NAMES))
+def test_a_package_has_an_install_test_and_a_place_in_the_manual(name):
+    def text(path):
+        return (ROOT / path).read_text(encoding="utf-8")
+
+    page = "sphinx" if name == "docs" else name
+    assert f'\n    "{name}": (' in text("tests/test_install.py")
+    assert (ROOT / "docs" / f"{page}.md").is_file()
+    assert page in text("docs/index.md").splitlines()
+    assert f"(docs/{page}.md)" in text("README.md")
+    assert name == "docs" or f"automodule:: stepscope.{name}\n" in text("docs/api.md")
+
+
 def test_the_native_packages_have_the_same_build_hook():
     """Each needs its own copy, so that its sdist builds alone."""
     core, *others = (
