@@ -58,6 +58,14 @@ def test_each_run_gives_its_report(name, status, steps, findings):
     assert recording.warnings == []
 
 
+def test_what_was_searched_stopped_or_dropped_is_still_said():
+    report = analyse([str(V1 / "search")]).report
+    assert (report["status"], report["steps"], report["findings"]) == ("finished", 6, [])
+    assert "stopped watching" in report["notes"][0]
+    assert "From step 3 on" in report["notes"][1]
+    assert "from ended workers" in read(V1 / "swept").dropped[0]
+
+
 def test_every_table_is_read():
     _, run, report = analyse([str(V1 / "ranks")])
     rank = run.ranks[1]
