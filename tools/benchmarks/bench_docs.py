@@ -3,7 +3,7 @@
 A fresh HTML build of 1,000 functions in 20 modules, in a new process, with autodoc and napoleon:
 with all of `stepscope.docs`, source links included, and without it. Sphinx alone cannot document
 wrapped kernels, so it gets the same functions bare, without their hidden parameter. Each figure is
-the least processor time of four builds, taken in turns.
+the least processor time of eight builds, taken in turns.
 """
 
 import resource
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measure import Row
 
-MODULES, FUNCTIONS, ROUNDS = 20, 50, 4
+MODULES, FUNCTIONS, ROUNDS = 20, 50, 8
 KERNEL = """
 class Kernel:
     def __init__(self, fn):
