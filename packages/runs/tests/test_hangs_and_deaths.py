@@ -127,7 +127,7 @@ def test_each_of_gloos_words_for_a_timeout_blames_the_rank_that_never_came(shell
                     time.sleep(2)
                     raise RuntimeError({message!r})
     """)
-    launch = "export WORLD_SIZE=2; RANK=1 $0 train.py & RANK=0 $0 train.py; kill $!; wait $!"
+    launch = 'export WORLD_SIZE=2; RANK=1 "$0" train.py & RANK=0 "$0" train.py; kill $!; wait $!'
     shell("run", "--out", "out", "--", "sh", "-c", launch, sys.executable)
     first = shell.report()["findings"][0]
     assert (first["kind"], first["rank"], first["location"]) == ("hang", 1, "train.py:8")
