@@ -93,7 +93,7 @@ def test_a_child_installed_elsewhere_uses_its_own_library(python):
         print(os.environ["NVTX_INJECTION64_PATH"])
     """
     printed = python(code, NVTX_INJECTION64_PATH="/elsewhere/stepscope/profiling/_native.abi3.so")
-    assert printed.split() == list(capture_environment().values())
+    assert printed.splitlines() == list(capture_environment().values())
 
 
 def test_without_the_extension_capture_is_refused_with_the_reason(python):
