@@ -40,7 +40,8 @@ def test_the_first_finding_names_the_planted_cause(shell, planted, words, kind, 
         assert "estimates" in " ".join(report["notes"])
     if kind == "crash":
         assert (first["step"], first["evidence"]["phase"]) == (30, "data")
-        assert "runs/_capture" not in done.stderr.partition("\nstepscope: failed")[0]
+        traceback = done.stderr.partition("\nstepscope: failed")[0]
+        assert "stepscope" not in traceback.replace(sys.prefix, "")  # The clone may be so named.
 
 
 def test_a_healthy_run_on_a_busy_machine_has_no_findings_and_the_same_loss(shell, planted):
