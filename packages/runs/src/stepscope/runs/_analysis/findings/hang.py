@@ -15,7 +15,7 @@ from stepscope.runs._schema import LEFT_LOOP, WAITING
 RECENT_STEPS = 200
 _MOST_STACKS = 64
 _TIMED_OUT = re.compile(
-    "Timed out waiting|timeout caused pair closure"  # gloo gives either, as its threads race.
+    "Timed out waiting|timeout caused pair closure"  # gloo gives either.
     "|collective operation timeout"
 )
 
