@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from stepscope.core.plugin import Patch
-from stepscope.tracker._history import Op, Value
+from stepscope.tracker._model.history import Op, Value
 from stepscope.tracker.plugin import NanSearch
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepscope.core import StepscopeError
-from stepscope.tracker._blame import Tracer
+from stepscope.tracker._drawing.nan_path_picture import nan_path_picture
+from stepscope.tracker._drawing.overview_picture import overview_picture
+from stepscope.tracker._drawing.picture import Picture
+from stepscope.tracker._drawing.render import TIMEOUT, Inline, PathLike, format_of, save
 from stepscope.tracker._origin import Operation, Origin, operation
-from stepscope.tracker._overview_picture import overview_picture
-from stepscope.tracker._picture import Picture
-from stepscope.tracker._render import TIMEOUT, Inline, PathLike, format_of, save
-from stepscope.tracker._trail_picture import trail_picture
+from stepscope.tracker._search.blame import Tracer
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -87,7 +87,7 @@ class Graph:
             bad = recorder.bad_values([] if of is None else [of])
             results = [] if of is None else recorder.values_in(of)
         if bad and recorder.check_nan and depth is None and not expand:
-            return trail_picture(Tracer().trace(bad[0][1]), None)
+            return nan_path_picture(Tracer().trace(bad[0][1]), None)
         if results and all(value.op is None for value in results):
             raise ValueError(
                 "of= is a tensor that no tracked operation made or changed: compute it inside the "

@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepscope.tracker._history import Op, Value
-from stepscope.tracker._render import TIMEOUT, Inline, PathLike, save
-from stepscope.tracker._story import tell
-from stepscope.tracker._trail import Trail, arrival, first_operation, maker, spoiled_state
-from stepscope.tracker._trail_picture import trail_picture
+from stepscope.tracker._drawing.nan_path_picture import nan_path_picture
+from stepscope.tracker._drawing.render import TIMEOUT, Inline, PathLike, save
+from stepscope.tracker._model.history import Op, Value
+from stepscope.tracker._search.explanation import explain
+from stepscope.tracker._search.nan_path import (
+    NanPath,
+    arrival,
+    first_operation,
+    maker,
+    spoiled_state,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +59,7 @@ def operation(op: Op, result: Value | None) -> Operation:
 
 
 class Origin:
-    """Where a NaN or Inf was made. `str` tells its story. Only a search makes one.
+    """Where a NaN or Inf was made. `str` explains it. Only a search makes one.
 
     Attributes:
         op: The operation's name; in backward, that of the forward operation. For a value that
@@ -66,30 +72,32 @@ class Origin:
         chain: The operations that carried it, from the origin to the tensor asked about.
     """
 
-    def __init__(self, _trail: Trail, _target: str | None = None, /) -> None:
-        self._trail = trail = _trail
+    def __init__(self, _nan_path: NanPath, _target: str | None = None, /) -> None:
+        self._nan_path = nan_path = _nan_path
         self._target = _target
-        blamed, first = maker(trail), first_operation(trail)
-        self.op: str = (blamed.site.gradient_of or blamed.name) if blamed else arrival(trail).role
+        blamed, first = maker(nan_path), first_operation(nan_path)
+        self.op: str = (
+            (blamed.site.gradient_of or blamed.name) if blamed else arrival(nan_path).role
+        )
         self.module: str | None = first.call.path if first and first.call else None
         self.location: str | None = first.site.location if first else None
         self.phase: str = first.site.phase if first else "forward"
         self.options: Mapping[str, object] = dict(first.site.options) if first else {}
-        self.chain = tuple(operation(value.op, value) for value in trail.path if value.op)
-        state = spoiled_state(trail)
+        self.chain = tuple(operation(value.op, value) for value in nan_path.values if value.op)
+        state = spoiled_state(nan_path)
         if state and state.path and (self.op == state.role or self.phase == "optimizer"):
             self.module = state.path.rpartition(".")[0]
-        # Told now, while the source lines are those that ran.
-        self._story = tell(trail, _target)
+        # Written now, while the source lines are those that ran.
+        self._explanation = explain(nan_path, _target)
 
     def draw(self, path: PathLike, *, timeout: float = TIMEOUT) -> Path:
         """Draw the path that the value took, to a file as `Graph.draw` does, and return `path`."""
-        return save(trail_picture(self._trail, self._target), path, timeout)
+        return save(nan_path_picture(self._nan_path, self._target), path, timeout)
 
     def __str__(self) -> str:
-        return self._story
+        return self._explanation
 
     __repr__ = __str__
 
     def _repr_svg_(self) -> str:
-        return Inline(trail_picture(self._trail, self._target))._repr_svg_()
+        return Inline(nan_path_picture(self._nan_path, self._target))._repr_svg_()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from stepscope.tracker._blame import Tracer
 from stepscope.tracker._origin import Origin
+from stepscope.tracker._search.blame import Tracer
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,10 +66,10 @@ class NanSearch:
             return None
         losses = [tensor for _, tensor in internals.tensors_in(tensors)]
         for _, value in self._capture.recorder.bad_values(losses):
-            trail = Tracer().trace(value)
-            maker = trail.path[0].op
+            nan_path = Tracer().trace(value)
+            maker = nan_path.values[0].op
             if not (scaled and maker is not None and maker.site.scaling):
-                return Origin(trail, "the loss")
+                return Origin(nan_path, "the loss")
         return None
 
     def _check_gradients(self, optimizer: "Optimizer") -> Origin | None:

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from stepscope.tracker._history import Spec, Value
-from stepscope.tracker._regions import extent, may_overlap
+from stepscope.tracker._model.history import Spec, Value
+from stepscope.tracker._model.regions import extent, may_overlap
 from stepscope.tracker._torch import internals
 
 

@@ -7,7 +7,7 @@ from types import FrameType
 import torch
 from torch import nn
 
-from stepscope.tracker._history import Call, Name, Spec
+from stepscope.tracker._model.history import Call, Name, Spec
 from stepscope.tracker._torch import internals
 
 _UNNAMED_WEIGHT = Name("weight")

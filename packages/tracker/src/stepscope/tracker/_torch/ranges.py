@@ -1,10 +1,10 @@
-"""Measuring tensors. One `aminmax` finds NaN and Inf, and gives the range for the story too."""
+"""Measuring tensors. One `aminmax` finds NaN and Inf, and gives the range for the explanation."""
 
 from collections import defaultdict
 
 import torch
 
-from stepscope.tracker._history import Range
+from stepscope.tracker._model.history import Range
 from stepscope.tracker._torch import internals
 
 # Each waiting result holds a little device memory, so a long recording settles now and then.

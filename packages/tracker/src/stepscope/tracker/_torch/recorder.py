@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from stepscope.tracker._blame import Tracer
-from stepscope.tracker._history import CHANGED, Call, Op, Site, Value
+from stepscope.tracker._model.history import CHANGED, Call, Op, Site, Value
+from stepscope.tracker._search.blame import Tracer
+from stepscope.tracker._search.nan_path import summary
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.effects import Effects
 from stepscope.tracker._torch.memory import Memory
 from stepscope.tracker._torch.modules import Modules
 from stepscope.tracker._torch.ranges import Gauge, is_synchronous
 from stepscope.tracker._torch.sites import Sites
-from stepscope.tracker._trail import summary
 
 _REARRANGE = {"view", "unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand"}
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from stepscope.core.plugin import context, is_user_file
-from stepscope.tracker._history import Call, Op, Site
+from stepscope.tracker._model.history import Call, Op, Site
 from stepscope.tracker._torch import internals
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from stepscope.tracker._history import Name, Value
+from stepscope.tracker._model.history import Name, Value
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.capture import Capture
 

@@ -2,8 +2,8 @@
 
 import math
 
-from stepscope.tracker._history import Range, Value
-from stepscope.tracker._trail import Trail, maker
+from stepscope.tracker._model.history import Range, Value
+from stepscope.tracker._search.nan_path import NanPath, maker
 
 _LARGEST = {"float16": "65504", "bfloat16": "3.4e+38", "float32": "3.4e+38", "float64": "1.8e+308"}
 _GROWING = {"exp", "exp2", "expm1", "cosh", "sinh", "mul", "add", "sub", "sum", "prod", "cumprod"}
@@ -18,9 +18,9 @@ _DOMAINS = {
 }
 
 
-def reason(trail: Trail) -> str | None:
+def reason(nan_path: NanPath) -> str | None:
     """Why the operation failed, where the ranges leave no doubt."""
-    op, made = maker(trail), trail.path[0]
+    op, made = maker(nan_path), nan_path.values[0]
     if op is None or made.range is None:
         return None
     name, spans = op.name.rstrip("_"), [read.range for read in op.inputs if read.range]

@@ -6,8 +6,17 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-from stepscope.tracker._picture import ALARM, PALETTE, VALUE, Edge, Frame, Look, Node, Picture
-from stepscope.tracker._render import TIMEOUT, PathLike, check_format, save
+from stepscope.tracker._drawing.picture import (
+    ALARM,
+    PALETTE,
+    VALUE,
+    Edge,
+    Frame,
+    Look,
+    Node,
+    Picture,
+)
+from stepscope.tracker._drawing.render import TIMEOUT, PathLike, check_format, save
 
 _DUMMY = Look("#d3f9d8", "#40a557")
 _DUMMY_FRAME = Look("#effcf1", "green")

@@ -4,12 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from stepscope.core.plugin import is_user_file
-from stepscope.tracker import _wording as say
-from stepscope.tracker._blame import Tracer
-from stepscope.tracker._history import Call, Site, Value
-from stepscope.tracker._outline import Part
-from stepscope.tracker._overview import Item, Overview
-from stepscope.tracker._picture import (
+from stepscope.tracker._drawing.outline import Part
+from stepscope.tracker._drawing.overview import Item, Overview
+from stepscope.tracker._drawing.picture import (
     NEUTRAL,
     PALETTE,
     TAINTED,
@@ -20,6 +17,9 @@ from stepscope.tracker._picture import (
     Node,
     Picture,
 )
+from stepscope.tracker._model import wording as say
+from stepscope.tracker._model.history import Call, Site, Value
+from stepscope.tracker._search.blame import Tracer
 
 _FRAMES = (Look("#f8f9fb", "#c3cad4"), Look("#ffffff", "#c3cad4"))
 _FOLD = Look("#f2f7ff", "#5b8fd9", bold=True)

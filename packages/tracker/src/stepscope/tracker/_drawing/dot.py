@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import graphviz  # type: ignore[import-untyped]
 
-from stepscope.tracker._picture import ALARM, INK, MUTED, Frame, Look, Node, Picture
-from stepscope.tracker._wording import printable
+from stepscope.tracker._drawing.picture import ALARM, INK, MUTED, Frame, Look, Node, Picture
+from stepscope.tracker._model.wording import printable
 
 # These two are about as wide, so text laid out in one still fits when a browser has the other.
 _FONT = "DejaVu Sans,Verdana,sans-serif"

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stepscope.tracker._history import Op, Value
-from stepscope.tracker._outline import Outline, Part, Reads
-from stepscope.tracker._regions import contents
+from stepscope.tracker._drawing.outline import Outline, Part, Reads
+from stepscope.tracker._model.history import Op, Value
+from stepscope.tracker._model.regions import contents
 
 MOST_NODES = 60
 # A chain of 60 nodes is within the count, and still too tall to take in.

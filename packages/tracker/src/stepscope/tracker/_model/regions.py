@@ -1,6 +1,6 @@
 """Seeing through views: which writes a tensor's memory really holds."""
 
-from stepscope.tracker._history import Spec, Value
+from stepscope.tracker._model.history import Spec, Value
 
 
 def extent(spec: Spec) -> range:

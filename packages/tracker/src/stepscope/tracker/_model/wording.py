@@ -1,11 +1,11 @@
-"""The phrases for recorded things that stories and pictures share."""
+"""The phrases for recorded things that explanations and pictures share."""
 
 import linecache
 import math
 import os
 from collections.abc import Mapping
 
-from stepscope.tracker._history import Call, Op, Range, Spec, Value
+from stepscope.tracker._model.history import Call, Op, Range, Spec, Value
 
 
 def shape(spec: Spec) -> str:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from stepscope.tracker._history import Call, Op, Value
+from stepscope.tracker._model.history import Call, Op, Value
 
 _LONGEST_PERIOD = 24
 _MOST_CHILDREN = 40

@@ -8,9 +8,9 @@ import math
 from collections import deque
 from dataclasses import replace
 
-from stepscope.tracker._history import CHANGED, Op, Range, Value
-from stepscope.tracker._regions import contents
-from stepscope.tracker._trail import Trail
+from stepscope.tracker._model.history import CHANGED, Op, Range, Value
+from stepscope.tracker._model.regions import contents
+from stepscope.tracker._search.nan_path import NanPath
 
 # Operations through which a program puts an infinity in place on purpose.
 _FILLS = ("fill", "full", "scalar_tensor", "where", "pad", "scatter", "threshold")
@@ -25,8 +25,8 @@ class Tracer:
         self._parents: dict[Value, list[Value]] = {}
         self._masks: dict[Value, bool] = {}
 
-    def trace(self, bad: Value) -> Trail:
-        """The trail that ends in `bad`. Of several origins, the earliest takes the blame."""
+    def trace(self, bad: Value) -> NanPath:
+        """The path that ends in `bad`. Of several origins, the earliest takes the blame."""
         starts = self._bad_contents(bad)
         towards: dict[Value, Value | None] = dict.fromkeys(starts)
         waiting, firsts = deque(starts), []
@@ -49,7 +49,7 @@ class Tracer:
         path = [first]
         while (following := towards[path[-1]]) is not None:
             path.append(following)
-        return Trail(tuple(path), self._mask_read_by(first), tuple(others))
+        return NanPath(tuple(path), self._mask_read_by(first), tuple(others))
 
     def is_mask(self, value: Value) -> bool:
         """Whether every infinity in `value` was put there on purpose."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, overload
 
-from stepscope.tracker._overview_picture import overview_picture
-from stepscope.tracker._render import TIMEOUT, Inline, PathLike, format_of, save
+from stepscope.tracker._drawing.overview_picture import overview_picture
+from stepscope.tracker._drawing.render import TIMEOUT, Inline, PathLike, format_of, save
 
 
 @overload

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.core import StepscopeError
-from stepscope.tracker._dot import to_dot
-from stepscope.tracker._picture import Picture
+from stepscope.tracker._drawing.dot import to_dot
+from stepscope.tracker._drawing.picture import Picture
 
 FORMATS = ("svg", "png", "pdf", "dot")
 TIMEOUT = 60.0

@@ -1,0 +1,1 @@
+"""Drawing: choosing what a picture shows, and having Graphviz lay it out."""
