@@ -66,6 +66,8 @@ def push() -> Watcher:
 def pop(error: BaseException | None) -> None:
     """Finish the current watcher. `error` is the exception that ends its work, if any."""
     tell(Watcher.finish, error)
+    for watcher in _watchers[-1:]:
+        watcher.release_device()
     del _watchers[-1:]
     if _watchers:
         tell(Watcher.resume)
@@ -73,7 +75,17 @@ def pop(error: BaseException | None) -> None:
         _undo.pop()()
 
 
+def _keep_forever(value: object) -> None:
+    """Add a reference that nothing owns, so that not even the interpreter's exit frees `value`."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
 def _restart_in_child() -> None:
+    # Freeing a device event or pinned memory calls the driver, which aborts a forked process.
+    if inherited := list(_watchers):
+        _keep_forever(inherited)
     journal, CRUISE.at, CRUISE.frame = current_journal(), OFF, None
     if _watchers and journal:
         _watchers[:] = [Watcher(journal)]

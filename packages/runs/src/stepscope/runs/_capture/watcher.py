@@ -243,6 +243,11 @@ class Watcher:
                 self._device.collect()
             self._writer.close()
 
+    def release_device(self) -> None:
+        """Free the device's objects now. Left to the collector, a forked child might free them."""
+        self._device = self._timeline.on_interval = None
+        self._loss, self.sampler.device_bytes = LossProbe(self._journal), int
+
     def _adopt(self, *, trains: bool) -> bool:
         """Follow the calling thread, unless another is training. A prefetching one is not."""
         timeline, thread = self._timeline, _get_ident()
