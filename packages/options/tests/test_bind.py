@@ -1,7 +1,10 @@
 import contextvars
+import itertools
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import pytest
 
 from stepscope.options import REGISTRY, OptionsScope, bind
 
@@ -47,3 +50,21 @@ def test_keep_leaves_the_overrides_in_a_worker():
     worker.run(start)
     assert [worker.run(REGISTRY.get, name) for name in ("amp", "serial_factor")] == [0.3, 2]
     assert REGISTRY.get("amp") is None
+
+
+def test_tasks_are_drawn_lazily_and_run_under_the_options_in_another_thread():
+    def both(drawn):
+        return drawn, REGISTRY.get("amp")
+
+    with OptionsScope(amp=0.3):
+        tasks = bind((both, (REGISTRY.get("amp"),), {}) for _ in itertools.count())
+    with ThreadPoolExecutor(1) as pool:
+        function, args, kwargs = pool.submit(next, tasks).result()
+        assert pool.submit(REGISTRY.get, "amp").result() is None
+    assert function(*args, **kwargs) == (0.3, 0.3)
+
+
+@pytest.mark.parametrize("wrong", [3, "work", [1, 2], [(1, 2, 3)]])
+def test_what_is_neither_a_function_nor_tasks_is_refused(wrong):
+    with pytest.raises(TypeError, match="bind takes a function"):
+        list(bind(wrong))

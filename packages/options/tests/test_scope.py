@@ -143,3 +143,25 @@ def test_a_copy_of_a_subclass_keeps_its_values_and_its_own_attributes():
     scope.name = "head"
     with copy.deepcopy(scope) as copied:
         assert (copied.name, REGISTRY.get("serial_factor")) == ("head", 2)
+
+
+def test_a_scopes_own_values_are_read_only_attributes():
+    scope = OptionsScope(serial_factor="6", memory_budget="1 KiB")
+    REGISTRY.register("temperature", 1.0)
+    with OptionsScope(amp=0.5, temperature=2) as outer, scope:
+        assert (scope.serial_factor, scope.memory_budget, outer.temperature) == (6, 1024, 2.0)
+        assert (scope.amp, scope.temperature) == (None, None)
+    with pytest.raises(AttributeError, match="read-only"):
+        scope.serial_factor = 2
+    with pytest.raises(AttributeError, match="serial_facter"):
+        _ = scope.serial_facter
+
+
+def test_a_subclass_may_keep_an_attribute_with_an_options_name():
+    class Labelled(OptionsScope):
+        def __init__(self):
+            super().__init__(amp=0.5)
+            self.amp = "half"
+
+    with copy.deepcopy(Labelled()) as scope:
+        assert (scope.amp, REGISTRY.get("amp")) == ("half", 0.5)

@@ -9,9 +9,11 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from stepscope.core.plugin import Patch
+from stepscope.options._import_watch import when_imported
 
 _BUILDER = "torch._dynamo.variables.builder"
 
@@ -30,26 +32,12 @@ def _entering(kind: type, wrap_user_defined: Callable[[Any, object], Any]) -> Ca
     return wrap
 
 
-class _Lookout:
-    """An import finder that finds nothing. Each import only gives it a chance to look."""
-
-    def __init__(self, kind: type) -> None:
-        self._kind, self.done = kind, False
-
-    def find_spec(self, *_: object, **__: object) -> None:
-        # It stays in the list when done, as leaving would make this import skip the next finder.
-        if not self.done:
-            builder = getattr(sys.modules.get(_BUILDER), "VariableBuilder", None)
-            if hasattr(builder, "wrap_user_defined"):
-                self.done = True
-                wrap = functools.partial(_entering, self._kind)
-                Patch(builder, "wrap_user_defined", wrap).apply()
+def _install(kind: type, module: ModuleType) -> None:
+    builder = getattr(module, "VariableBuilder", None)
+    if hasattr(builder, "wrap_user_defined"):
+        Patch(builder, "wrap_user_defined", functools.partial(_entering, kind)).apply()
 
 
-@functools.cache
 def let_compiled_code_enter(kind: type) -> None:
-    """Takes effect now, or else while torch.compile is being imported. Later calls do nothing."""
-    lookout = _Lookout(kind)
-    lookout.find_spec()
-    if not lookout.done:
-        sys.meta_path.insert(0, lookout)
+    """Takes effect now, or else while torch.compile is being imported."""
+    when_imported(_BUILDER, functools.partial(_install, kind))

@@ -40,6 +40,22 @@ class Layer:
     _where: tuple[str, int] | None
 
 
+class _OwnValue:
+    """Not a property, which would stop a subclass from having an attribute of the same name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Layer | None, kind: type | None = None) -> Any:
+        return self if layer is None else layer._values.get(self._name)
+
+
+def add_attribute(name: str) -> None:
+    """Let each scope give its own value of the option `name` as an attribute."""
+    if not name.startswith("_"):
+        setattr(Layer, name, _OwnValue(name))
+
+
 def settings_of(name: str) -> tuple[Setting, ...]:
     """Every setting of `name` that is in force here, strongest first."""
     found: list[Setting] = []

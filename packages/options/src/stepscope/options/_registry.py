@@ -9,6 +9,7 @@ from stepscope.options import _conversion
 from stepscope.options._errors import OptionError, suggestion
 from stepscope.options._explanation import Explanation, Setting
 from stepscope.options._layers import (
+    add_attribute,
     caller,
     place,
     process_settings,
@@ -16,6 +17,7 @@ from stepscope.options._layers import (
     set_for_process,
     settings_of,
 )
+from stepscope.options._recomputation import keep_options_in_checkpoints
 from stepscope.options._stack import get_top
 from stepscope.options._tracing import live, traced_as
 
@@ -84,6 +86,7 @@ def add_built_in(
     """Like `register`, for an option that nobody may register again."""
     option = _options[name] = Option(_name=name, _description=description, _convert=convert)
     set_for_process(name, (*_environment(option), Setting(default, "default", _BUILT_IN)))
+    add_attribute(name)
     return option
 
 
@@ -163,6 +166,7 @@ class Registry:
             above = earlier[:-1] if earlier else _environment(option)
             set_for_process(name, (*above, Setting(default, "default", place(caller()))))
             _options[name] = option
+            add_attribute(name)
         return option
 
     def _traced_get(self, name: str) -> Any:
@@ -186,6 +190,7 @@ class Registry:
         """Set an option for the whole process. Scopes still override it. None takes it back."""
         option = find(name)
         new = () if value is None else (Setting(option._clean(value), "update", place(caller())),)
+        keep_options_in_checkpoints()
         with _lock:
             kept = (setting for setting in process_settings[name] if setting.layer != "update")
             set_for_process(name, (*new, *kept))

@@ -1,14 +1,16 @@
 """`OptionsScope`, and how its entry and exit are reported."""
 
+import functools
 from collections.abc import Callable
 from logging import DEBUG, Logger
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from stepscope.core.plugin import Label, is_recording, start, stop
 from stepscope.options._built_in import AMP, PARTIALTYPE, SERIAL_FACTOR, SERIAL_MODE
 from stepscope.options._decoration import cover
 from stepscope.options._dynamo import let_compiled_code_enter
 from stepscope.options._layers import Layer, caller, place, process_values
+from stepscope.options._recomputation import keep_options_in_checkpoints
 from stepscope.options._registry import find
 from stepscope.options._stack import get_top, pop, set_top
 from stepscope.options._tracing import compile_apart, is_tracing, live
@@ -22,6 +24,12 @@ _AMP, _PARTIALTYPE = AMP._clean, PARTIALTYPE._clean
 _SERIAL_FACTOR, _SERIAL_MODE = SERIAL_FACTOR._clean, SERIAL_MODE._clean
 
 
+@functools.cache
+def _prepare_torch() -> None:
+    let_compiled_code_enter(OptionsScope)
+    keep_options_in_checkpoints()
+
+
 class OptionsScope(Layer):
     """Sets options for a `with` block or a decorated function. None means "inherit".
 
@@ -33,6 +41,9 @@ class OptionsScope(Layer):
     Any registered option is a keyword, `memory_budget` among them. A bad name or value raises
     `OptionError` when the scope is made. It keeps no state, so it can be entered again, within
     itself, and by many threads and tasks at once.
+
+    Each option is also a read-only attribute, such as `scope.serial_factor`. It gives the value
+    that this scope sets, or None if the scope inherits it.
 
     A `with` block in a generator stays open while the generator is suspended, as any `with`
     block does. Decorate the generator, and all its scopes are suspended with it.
@@ -68,13 +79,17 @@ class OptionsScope(Layer):
             self._where = None
         else:
             self._where = caller()
-            let_compiled_code_enter(OptionsScope)
+            _prepare_torch()
+
+    if TYPE_CHECKING:  # Each option has a descriptor, as a real `__getattr__` would slow scopes.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
         attributes, slots = state
         for name, value in ((attributes or {}) | slots).items():
             object.__setattr__(self, name, value)
-        let_compiled_code_enter(OptionsScope)
+        _prepare_torch()
 
     def __enter__(self) -> Self:
         if is_tracing():

@@ -7,7 +7,6 @@ import torch
 import torch.utils.checkpoint
 
 from stepscope.options._bind import bind
-from stepscope.options.nn._replay import forward_options
 
 R = TypeVar("R")
 
@@ -17,11 +16,10 @@ def checkpoint(
 ) -> R:
     """`torch.utils.checkpoint.checkpoint`, recomputing under the options in force now.
 
-    Use it when `function` reads options itself. Under torch's own checkpoint such a read gets
-    whatever is in force during backward, and the gradients can be wrong in silence.
+    It is non-reentrant by default. torch's own checkpoint remembers options too, but only through
+    private names of torch, which this does not need.
     """
     if not torch.compiler.is_dynamo_compiling():
-        with forward_options():
-            function = bind(function)
+        function = bind(function)
     run = torch.utils.checkpoint.checkpoint
     return cast(R, run(function, *args, use_reentrant=use_reentrant, **kwargs))

@@ -7,7 +7,6 @@ import psutil
 import torch
 
 from stepscope.options._registry import REGISTRY
-from stepscope.options.nn._replay import forward_options
 
 _HOST_MEMORY: int = psutil.virtual_memory().total
 
@@ -38,10 +37,9 @@ class Request(NamedTuple):
 
 def read_request(device: torch.device) -> Request:
     get = REGISTRY.get
-    with forward_options():
-        budget, amp = get("memory_budget"), get("amp")
-        if amp is not None:
-            # `index` pins a symbolic number, so that torch.compile can count chunks with it.
-            share = operator.index(int(amp * _total_memory(device)))
-            budget = share if budget is None else min(budget, share)
-        return Request(get("partialtype"), get("serial_factor"), get("serial_mode"), budget)
+    budget, amp = get("memory_budget"), get("amp")
+    if amp is not None:
+        # `index` pins a symbolic number, so that torch.compile can count chunks with it.
+        share = operator.index(int(amp * _total_memory(device)))
+        budget = share if budget is None else min(budget, share)
+    return Request(get("partialtype"), get("serial_factor"), get("serial_mode"), budget)
