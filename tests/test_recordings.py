@@ -13,7 +13,7 @@ V1 = Path(__file__).parent / "recordings" / "v1"
 
 @pytest.fixture(autouse=True)
 def _on_another_machine(monkeypatch):
-    monkeypatch.setattr("stepscope.core._identity.system", lambda: "not the one that recorded")
+    monkeypatch.setattr("stepscope.core._host.identity.system", lambda: "not the one that recorded")
 
 
 @pytest.mark.parametrize(("name", "recorder"), [("events", "native"), ("twin", "python")])

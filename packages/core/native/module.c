@@ -1,4 +1,4 @@
-/* The stream as a Python module. _native.pyi has the signatures, and _twin.py the same in Python.
+/* The stream as a Python module. _native.pyi has the signatures, and twin.py the same in Python.
  */
 #include <Python.h>
 

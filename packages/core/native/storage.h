@@ -13,7 +13,7 @@ typedef struct Block {
     uint64_t words[];
 } Block;
 
-/* See Segments in _segments.py, which has the same rules for sizes and for the cap. */
+/* See Segments in segments.py, which has the same rules for sizes and for the cap. */
 typedef struct {
     char *stem;   /* NULL for blocks of memory */
     char *header; /* begins every file; a whole number of words */

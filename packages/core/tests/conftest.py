@@ -11,13 +11,14 @@ import os, sys, time
 from stepscope.core import read, record
 from stepscope.core.plugin import *
 """
+RECORDERS = {"native": "_native", "twin": "_writing.twin"}
 
 
-@pytest.fixture(params=["native", "twin"])
+@pytest.fixture(params=RECORDERS)
 def recorder(request, monkeypatch):
     """Each recorder in turn, in this process and in its children."""
-    module = importlib.import_module(f"stepscope.core._{request.param}")
-    for user in ("_session", "_log_capture", "_journal"):
+    module = importlib.import_module(f"stepscope.core.{RECORDERS[request.param]}")
+    for user in ("_writing.session", "_logging.capture", "_writing.journal"):
         monkeypatch.setattr(f"stepscope.core.{user}.backend", module)
     monkeypatch.setenv("STEPSCOPE_PURE_PYTHON", str(int(request.param == "twin")))
     return module

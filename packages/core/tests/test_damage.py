@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepscope.core import StepscopeError, read, record
-from stepscope.core._format import CHUNK_MAGIC
+from stepscope.core._format.encoding import CHUNK_MAGIC
 from stepscope.core.plugin import Label, begin, current_journal, end, mark
 
 

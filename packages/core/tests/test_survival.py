@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from stepscope.core import Range, read, record
-from stepscope.core._filesystem import can_map
+from stepscope.core._writing.filesystem import can_map
 from stepscope.core.plugin import Label, current_journal
 
 DEATHS = ["os.kill(os.getpid(), 9)", "os._exit(1)", "import ctypes; ctypes.string_at(0)"]

@@ -144,7 +144,7 @@ def test_a_run_that_went_silent_on_another_host_is_unknown(shell, monkeypatch):
     """)
     shell.python(script)
     assert shell.report()["status"] == "killed"
-    monkeypatch.setattr("stepscope.core._identity.system", lambda: "another machine")
+    monkeypatch.setattr("stepscope.core._host.identity.system", lambda: "another machine")
     report = shell.report()
     assert (report["status"], report["findings"]) == ("unknown", [])
 

@@ -26,7 +26,7 @@ def line():
 @pytest.fixture
 def options(monkeypatch):
     """A dict that core's context publishes as the overrides in force."""
-    from stepscope.core import _context
+    from stepscope.core._logging import context as _context
 
     # A copy, so that the options package, if it is loaded, gets its own provider back.
     monkeypatch.setattr(_context, "_providers", dict(_context._providers))

@@ -1,16 +1,16 @@
 """The API through which Stepscope's packages meet: rank, console, context and events."""
 
-from stepscope.core._backend import Label
-from stepscope.core._backend import backend as _backend
-from stepscope.core._background import Background
-from stepscope.core._console import guard_console
-from stepscope.core._context import context, provide_context
-from stepscope.core._descriptors import set_aside
-from stepscope.core._journal import Journal
-from stepscope.core._patch import Patch
-from stepscope.core._placement import rank, world_size
-from stepscope.core._record import current_journal, record_launch
-from stepscope.core._user_code import is_user_file
+from stepscope.core._host.background import Background
+from stepscope.core._host.patch import Patch
+from stepscope.core._host.placement import rank, world_size
+from stepscope.core._host.user_code import is_user_file
+from stepscope.core._logging.console import guard_console
+from stepscope.core._logging.context import context, provide_context
+from stepscope.core._writing.backend import Label
+from stepscope.core._writing.backend import backend as _backend
+from stepscope.core._writing.descriptors import set_aside
+from stepscope.core._writing.journal import Journal
+from stepscope.core._writing.record import current_journal, record_launch
 
 begin = _backend.begin
 end = _backend.end

@@ -5,7 +5,7 @@ import struct
 import zlib
 from typing import Any
 
-from stepscope.core._values import to_json
+from stepscope.core._format.values import to_json
 
 VERSION = 1
 MANIFEST = "recording.json"

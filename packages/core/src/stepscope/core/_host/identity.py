@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-from stepscope.core import _placement
+from stepscope.core._host import placement
 
 
 @functools.cache
@@ -50,9 +50,9 @@ def describe(*, forked: bool) -> dict[str, Any]:
         "birth": birth(os.getpid()),
         "command": " ".join(sys.orig_argv)[:1000],
         "worker": forked or any(arg.startswith("from multiprocessing.") for arg in sys.orig_argv),
-        "rank": _placement.launched_rank(),
-        "world_size": _placement.world_size(),
-        "attempt": _placement.attempt(),
+        "rank": placement.launched_rank(),
+        "world_size": placement.world_size(),
+        "attempt": placement.attempt(),
         "monotonic_ns": time.monotonic_ns(),
         "unix_ns": time.time_ns(),
     }

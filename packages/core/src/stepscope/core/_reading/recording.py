@@ -3,12 +3,12 @@
 import os
 from typing import Any
 
-from stepscope.core import _format as fmt
-from stepscope.core._directory import read_manifest
 from stepscope.core._errors import StepscopeError
-from stepscope.core._logging import get_logger
-from stepscope.core._process import Process
-from stepscope.core._read_files import DAMAGED, read_header
+from stepscope.core._format import encoding as fmt
+from stepscope.core._format.manifest import read_manifest
+from stepscope.core._logging.loggers import get_logger
+from stepscope.core._reading.files import DAMAGED, read_header
+from stepscope.core._reading.process import Process
 
 
 class Recording:

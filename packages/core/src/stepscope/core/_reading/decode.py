@@ -8,9 +8,9 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from stepscope.core import _format as fmt
-from stepscope.core._events import Counter, Event, Lane, Log, Mark, Name, Phase, Range
-from stepscope.core._read_files import Chunk
+from stepscope.core._format import encoding as fmt
+from stepscope.core._format.events import Counter, Event, Lane, Log, Mark, Name, Phase, Range
+from stepscope.core._reading.files import Chunk
 
 _KINDS: dict[type, tuple[int, ...]] = {
     Range: (fmt.BEGIN, fmt.END, fmt.START, fmt.STOP),

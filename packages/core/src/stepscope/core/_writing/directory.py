@@ -4,11 +4,12 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stepscope.core import _placement
 from stepscope.core._errors import StepscopeError
-from stepscope.core._format import MANIFEST, PROCESSES, VERSION
+from stepscope.core._format.encoding import MANIFEST, PROCESSES, VERSION
+from stepscope.core._format.manifest import read_manifest
+from stepscope.core._host import placement
 
 DEFAULT_PARENT = "stepscope-runs"
 _DEFAULT_CAP_MIB = 256
@@ -24,7 +25,7 @@ class Job(NamedTuple):
 
 def _job_from_environment() -> Job | None:
     env = os.environ
-    seats = [f"{_placement.attempt()}-{_placement.rank()}-of-{_placement.world_size()}"]
+    seats = [f"{placement.attempt()}-{placement.rank()}-of-{placement.world_size()}"]
     if env.get("TORCHELASTIC_RUN_ID", "none") != "none":
         return Job(f"torchrun {env['TORCHELASTIC_RUN_ID']}", seats)
     if "SLURM_JOB_ID" in env:
@@ -32,9 +33,9 @@ def _job_from_environment() -> Job | None:
         return Job(f"slurm {'.'.join(parts)}", seats)
     if "PMIX_NAMESPACE" in env:
         return Job(f"mpi {env['PMIX_NAMESPACE']}", seats)
-    if _placement.launched_rank() is not None and _placement.world_size() > 1:
+    if placement.launched_rank() is not None and placement.world_size() > 1:
         master = f"{env.get('MASTER_ADDR', '')}:{env.get('MASTER_PORT', '')}"
-        return Job(f"{_placement.world_size()} ranks at {master}", seats)
+        return Job(f"{placement.world_size()} ranks at {master}", seats)
     return None
 
 
@@ -47,15 +48,6 @@ def _cap_mib(chosen: int | None) -> int:
     if not isinstance(chosen, int) or chosen < 1:
         raise ValueError(f"max_event_mib must be a whole number from 1 up, not {chosen!r}")
     return chosen
-
-
-def read_manifest(directory: str) -> dict[str, Any]:
-    """The manifest's fields. Raises OSError if it is missing, and ValueError if it is damaged."""
-    with open(os.path.join(directory, MANIFEST), encoding="utf-8") as file:
-        fields = json.load(file)
-    if not isinstance(fields, dict) or not isinstance(fields.get("stepscope_recording"), int):
-        raise ValueError("it names no format version")
-    return fields
 
 
 def _is_of_job(directory: str, job: Job) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from stepscope.core._identity import birth, system
+from stepscope.core._host.identity import birth, system
 
 
 def sweep(family: str, cap: int) -> int:

@@ -4,9 +4,9 @@ import functools
 import logging
 from collections.abc import Callable
 
-from stepscope.core._backend import Label, backend
-from stepscope.core._context import context
-from stepscope.core._patch import Patch
+from stepscope.core._host.patch import Patch
+from stepscope.core._logging.context import context
+from stepscope.core._writing.backend import Label, backend
 
 _LONGEST_MESSAGE = 16_000  # characters
 _label = functools.lru_cache(maxsize=256)(Label)

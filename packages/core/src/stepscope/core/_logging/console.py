@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import TextIO
 
-from stepscope.core._patch import Patch
+from stepscope.core._host.patch import Patch
 
 Guard = Callable[[], AbstractContextManager[object]]
 

@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stepscope.core._backend import backend
-from stepscope.core._descriptors import create, set_aside, write_all
-from stepscope.core._format import CRC_RESIDUE, encode_line
+from stepscope.core._format.encoding import CRC_RESIDUE, encode_line
+from stepscope.core._writing.backend import backend
+from stepscope.core._writing.descriptors import create, set_aside, write_all
 
 _WRITES_BETWEEN_CHECKS = 64
 _MOST_WAITING = 1 << 20  # records; past this the file system is stuck, and the oldest go

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Self
 
-from stepscope.core._format import encode_label
+from stepscope.core._format.encoding import encode_label
 
 if TYPE_CHECKING:
     from stepscope.core import _native as backend
@@ -13,7 +13,7 @@ else:
             raise ImportError
         from stepscope.core import _native as backend
     except ImportError:
-        from stepscope.core import _twin as backend
+        from stepscope.core._writing import twin as backend
 
 __all__ = ["Label", "backend"]
 

@@ -5,16 +5,16 @@ import os
 import sys
 import threading
 
-from stepscope.core import _format as fmt
-from stepscope.core import _identity
-from stepscope.core._backend import backend
-from stepscope.core._background import Background
-from stepscope.core._directory import read_manifest
-from stepscope.core._filesystem import can_map
-from stepscope.core._journal import Journal
-from stepscope.core._logging import get_logger
-from stepscope.core._segments import Segments, sizes_for
-from stepscope.core._sweep import sweep
+from stepscope.core._format import encoding as fmt
+from stepscope.core._format.manifest import read_manifest
+from stepscope.core._host import identity
+from stepscope.core._host.background import Background
+from stepscope.core._logging.loggers import get_logger
+from stepscope.core._writing.backend import backend
+from stepscope.core._writing.filesystem import can_map
+from stepscope.core._writing.journal import Journal
+from stepscope.core._writing.segments import Segments, sizes_for
+from stepscope.core._writing.sweep import sweep
 
 _FLUSH_EVERY_S = 0.25
 
@@ -33,9 +33,9 @@ class Session:
         self.directory = directory
         self._cap: int = parent._cap if parent else read_manifest(directory)["max_event_mib"] << 20
         self._mapped: bool = parent._mapped if parent else can_map(directory)
-        self._family = os.path.join(directory, fmt.PROCESSES, _identity.family())
+        self._family = os.path.join(directory, fmt.PROCESSES, identity.family())
         stem = os.path.join(self._family, f"{os.getpid()}-{os.urandom(4).hex()}")
-        header = _identity.describe(forked=parent is not None)
+        header = identity.describe(forked=parent is not None)
         header |= {"version": fmt.VERSION, "recorder": "native" if backend.api else "python"}
         self.journal = Journal(directory, stem, header, not self._mapped, self._fail)
         self._segments = Segments(stem, fmt.encode_line(header), *sizes_for(self._cap), 0)

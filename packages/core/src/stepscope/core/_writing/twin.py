@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from stepscope.core import _format as fmt
-from stepscope.core._segments import Segments
-from stepscope.core._twin_stream import Lane, Stream
+from stepscope.core._format import encoding as fmt
+from stepscope.core._writing.segments import Segments
+from stepscope.core._writing.twin_stream import Lane, Stream
 
 api: object = None
 

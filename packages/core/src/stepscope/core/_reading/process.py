@@ -5,10 +5,10 @@ import struct
 from collections.abc import Iterator
 from typing import Any, TypeVar, overload
 
-from stepscope.core import _identity
-from stepscope.core._decode import Decoder
-from stepscope.core._events import Event, Phase, Step, Table
-from stepscope.core._read_files import (
+from stepscope.core._format.events import Event, Phase, Step, Table
+from stepscope.core._host import identity
+from stepscope.core._reading.decode import Decoder
+from stepscope.core._reading.files import (
     CUT,
     Chunk,
     Complain,
@@ -90,9 +90,9 @@ class Process:
     @property
     def alive(self) -> bool | None:
         """Whether it is running now, or None where that cannot be seen from here."""
-        if not _identity.system() or self._header.get("system") != _identity.system():
+        if not identity.system() or self._header.get("system") != identity.system():
             return None
-        return bool(_identity.birth(self.pid) == self._header.get("birth"))
+        return bool(identity.birth(self.pid) == self._header.get("birth"))
 
     @property
     def dropped_before(self) -> int | None:

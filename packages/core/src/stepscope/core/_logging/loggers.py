@@ -6,9 +6,9 @@ import time
 from collections.abc import Mapping
 from typing import Literal, TextIO
 
-from stepscope.core._context import context
-from stepscope.core._placement import rank
-from stepscope.core._values import to_json
+from stepscope.core._format.values import to_json
+from stepscope.core._host.placement import rank
+from stepscope.core._logging.context import context
 
 _ROOT = "stepscope"
 

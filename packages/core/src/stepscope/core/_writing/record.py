@@ -5,10 +5,10 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from stepscope.core._directory import Job, create_recording
-from stepscope.core._journal import Journal
-from stepscope.core._log_capture import log_capture
-from stepscope.core._session import Session
+from stepscope.core._logging.capture import log_capture
+from stepscope.core._writing.directory import Job, create_recording
+from stepscope.core._writing.journal import Journal
+from stepscope.core._writing.session import Session
 
 RECORDING_VARIABLE = "STEPSCOPE_RECORDING"
 

@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import os
 
-from stepscope.core._descriptors import create, write_all
+from stepscope.core._writing.descriptors import create, write_all
 
 _FIRST_SIZE = 16 << 10
 _LARGEST_SIZE = 4 << 20

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from stepscope.core import _format as fmt
-from stepscope.core._events import Table
+from stepscope.core._format import encoding as fmt
+from stepscope.core._format.events import Table
 
 Complain = Callable[[str, str], None]  # a path, and CUT or DAMAGED
 CUT, DAMAGED = "is cut short", "is damaged"

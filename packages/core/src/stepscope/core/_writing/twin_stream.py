@@ -7,8 +7,8 @@ import os
 import struct
 import zlib
 
-from stepscope.core import _format as fmt
-from stepscope.core._segments import Segments
+from stepscope.core._format import encoding as fmt
+from stepscope.core._writing.segments import Segments
 
 Lane = tuple[int, bytes, int]  # the thread's id and name, and the task
 

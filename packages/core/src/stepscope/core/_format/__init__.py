@@ -1,0 +1,1 @@
+"""The recording format: what writers and readers must agree on."""

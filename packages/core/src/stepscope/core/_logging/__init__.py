@@ -1,0 +1,1 @@
+"""Stepscope's loggers, and its hooks on the program's own logging."""

@@ -1,0 +1,1 @@
+"""Reading a recording, be it live, finished or damaged."""

@@ -1,0 +1,1 @@
+"""Writing a recording from the process that is being recorded."""
