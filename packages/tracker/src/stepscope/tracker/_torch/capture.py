@@ -15,7 +15,6 @@ from stepscope.core import StepscopeError, get_logger
 from stepscope.core.plugin import Patch
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.compiled_calls import keep_modes_past_return
-from stepscope.tracker._torch.effects import effects_of
 from stepscope.tracker._torch.recorder import Recorder
 
 _running: tuple["Capture", ...] = ()
@@ -23,7 +22,7 @@ _lock = threading.RLock()
 _process_wide = contextlib.ExitStack()
 
 
-class Capture(internals.DispatchMode):  # type: ignore[misc]
+class Capture(internals.DispatchMode):
     """Records the calling thread from `start` to `stop`.
 
     Should recording itself fail, it warns, sets `failure` and lets the program run on.
@@ -102,10 +101,9 @@ class Capture(internals.DispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         if types and any(map(internals.is_wrapper, types)) and internals.schema(op):
             return NotImplemented  # The class takes over, and its plain operations come back here.
-        effects = self.attempt(effects_of, op)
-        begun = self.attempt(self.recorder.begin, effects, args, kwargs)
+        begun = self.attempt(self.recorder.begin, op, args, kwargs, sys._getframe(1))
         result = op(*args, **kwargs)
-        self.attempt(self.recorder.end, effects, begun, result)
+        self.attempt(self.recorder.end, begun, result)
         return result
 
 

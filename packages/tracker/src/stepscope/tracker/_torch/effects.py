@@ -1,8 +1,8 @@
 """What an operator reads and writes, worked out once from its schema."""
 
-import functools
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,7 +17,8 @@ _IGNORE_FIRST |= {"_foreach_copy_", "_foreach_zero_", "exponential_"}
 _NAMES = {"lift_fresh": "tensor", "_to_copy": "to", "_local_scalar_dense": "item"}
 
 
-class Effects(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Effects:
     """`parameters` are the names of the positional arguments."""
 
     name: str
@@ -32,8 +33,18 @@ class Effects(NamedTuple):
     unready: bool = False
 
 
-@functools.cache
+# By id, since an operator's hash is a Python call. The entry holds the operator, to keep its id.
+_known: dict[int, tuple[Effects, object]] = {}
+
+
 def effects_of(op: Any) -> Effects:
+    known = _known.get(id(op))
+    if known is None:
+        known = _known[id(op)] = _read_schema(op), op
+    return known[0]
+
+
+def _read_schema(op: Any) -> Effects:
     schema = internals.schema(op)
     if schema is None:
         return Effects(op.name())

@@ -1,15 +1,16 @@
 """Every private name of torch's that the tracker uses. The tests pin what each one does."""
 
 import os
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
 from torch._dynamo import eval_frame as _eval_frame
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._higher_order_ops import utils as _higher_order
 from torch.utils import _python_dispatch, _pytree
 
-DispatchMode: Any = _python_dispatch.TorchDispatchMode
 FOLDER = os.path.dirname(torch.__file__) + os.sep
 # Files whose frames, when they are on the stack, say what kind of work an operation is part of.
 ENGINE_FILE = os.path.join(FOLDER, "autograd", "graph.py")
@@ -25,6 +26,15 @@ next_sequence_number: Any = torch._C._autograd._get_sequence_nr
 # A context in which no dispatch mode sees operations, for the tracker's own.
 unobserved: Any = torch._C._DisableTorchDispatch
 no_torch_function: Any = torch._C.DisableTorchFunction
+has_storage: Callable[[torch.Tensor], bool] = torch._C._has_storage
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    """A mode that torch.compile leaves alone, as it does any mode, but at no cost for each call."""
+
+    def __init_subclass__(cls) -> None:
+        skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+        torch._C._dynamo.eval_frame.set_code_exec_strategy(cls.__torch_dispatch__.__code__, skip)
 
 
 def sequence_number(node: Any) -> int:
@@ -34,10 +44,6 @@ def sequence_number(node: Any) -> int:
 def schema(op: object) -> Any:
     """None for a higher-order operator, such as `torch.cond`."""
     return getattr(op, "_schema", None)
-
-
-def has_storage(tensor: torch.Tensor) -> bool:
-    return bool(torch._C._has_storage(tensor))
 
 
 def is_all_zero(tensor: torch.Tensor) -> bool:

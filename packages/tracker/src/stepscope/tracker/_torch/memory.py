@@ -6,7 +6,7 @@ its history, and a write through one view shows in the others.
 
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,14 +16,27 @@ from stepscope.tracker._model.regions import extent, may_overlap
 from stepscope.tracker._torch import internals
 
 
+class _Watch(weakref.ref[Any]):
+    """A weak reference to a storage, with the key of its cell."""
+
+    __slots__ = ("key",)
+    key: int
+
+
 @dataclass(slots=True)
 class _Cell:
     """One storage. Its clock counts writes, and each entry has the time at which it was true."""
 
-    watch: "weakref.ref[Any]"
-    clock: int = 0
-    values: dict[Spec, tuple[Value, int]] = field(default_factory=dict)
-    writes: dict[Spec, tuple[Value, int]] = field(default_factory=dict)  # The latest is last.
+    watch: _Watch
+    clock: int
+    values: dict[Spec, tuple[Value, int]]
+    writes: dict[Spec, tuple[Value, int]]  # The latest is last.
+
+
+def holder_of(tensor: torch.Tensor) -> object:
+    """The storage of `tensor`, or the tensor itself if its elements do not lie in one."""
+    dense = tensor.layout is torch.strided and not tensor.is_nested
+    return tensor.untyped_storage() if dense and internals.has_storage(tensor) else tensor
 
 
 class Memory:
@@ -36,18 +49,20 @@ class Memory:
         self._specs: dict[tuple[object, ...], Spec] = {}
 
     def locate(self, tensor: torch.Tensor) -> tuple[_Cell, Spec]:
-        dense = tensor.layout is torch.strided and not tensor.is_nested
-        stored = dense and internals.has_storage(tensor)
-        holder = tensor.untyped_storage() if stored else tensor
+        holder = holder_of(tensor)
+        if holder is tensor:
+            shape, strides, offset = () if tensor.is_nested else tensor.size(), None, 0
+        else:
+            shape, strides, offset = tensor.size(), tensor.stride(), tensor.storage_offset()
         cell = self._cells.get(key := id(holder))
         if cell is None:
-            cell = self._cells[key] = _Cell(weakref.KeyedRef(holder, self._drop, key))
-        shape = () if tensor.is_nested else tuple(tensor.size())
-        place = (tensor.stride(), int(tensor.storage_offset())) if stored else (None, 0)
-        spec = self._specs.get(facts := (shape, place, tensor.dtype, tensor.device))
+            cell = self._cells[key] = _Cell(_Watch(holder, self._drop), 0, {}, {})
+            cell.watch.key = key
+        facts = shape, strides, offset, tensor.dtype, tensor.is_cpu or tensor.device
+        spec = self._specs.get(facts)
         if spec is None:
-            dtype = str(tensor.dtype).removeprefix("torch.")
-            spec = Spec(shape, place[0], place[1], tensor.element_size(), dtype, str(tensor.device))
+            dtype, device = str(tensor.dtype).removeprefix("torch."), str(tensor.device)
+            spec = Spec(tuple(shape), strides, int(offset), tensor.element_size(), dtype, device)
             self._specs[facts] = spec
         return cell, spec
 
@@ -57,11 +72,11 @@ class Memory:
         value, time = cell.values.get(spec) or (Value(None, spec), -1)
         if time == cell.clock:
             return value
-        bounds, writes = extent(spec), []
+        writes = []
         for write, written in reversed(cell.writes.values()):
             if written <= time:
                 break
-            if may_overlap(bounds, extent(write.spec)):
+            if may_overlap(extent(spec), extent(write.spec)):
                 writes.append(write)
         if writes:
             value = merge([value, *reversed(writes)])

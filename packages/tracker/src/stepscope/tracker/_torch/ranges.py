@@ -37,7 +37,7 @@ class Gauge:
             numbers = _numbers(tensor)
             if numbers is None:
                 return None
-            low, high = torch.aminmax(numbers)
+            low, high = numbers.aminmax()
             if is_synchronous(numbers):
                 return Range(low.item(), high.item())
         if len(self._waiting) >= _MOST_WAITING:

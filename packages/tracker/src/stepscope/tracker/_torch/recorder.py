@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import sys
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ from stepscope.tracker._model.history import CHANGED, Call, Op, Site, Value
 from stepscope.tracker._search.blame import Tracer
 from stepscope.tracker._search.nan_path import summary
 from stepscope.tracker._torch import internals
-from stepscope.tracker._torch.effects import Effects
-from stepscope.tracker._torch.memory import Memory
+from stepscope.tracker._torch.effects import Effects, effects_of
+from stepscope.tracker._torch.memory import Memory, holder_of
 from stepscope.tracker._torch.modules import Modules
 from stepscope.tracker._torch.ranges import Gauge, is_synchronous
 from stepscope.tracker._torch.sites import Sites
@@ -27,9 +28,10 @@ class Begun:
     """An operation whose inputs have been read, and that has yet to run."""
 
     op: Op
-    read: list[torch.Tensor] = field(default_factory=list)
-    written: list[torch.Tensor] = field(default_factory=list)
-    statistics: list[torch.Tensor] = field(default_factory=list)
+    effects: Effects
+    read: list[torch.Tensor]
+    written: list[torch.Tensor]  # With the statistics, which are written and not read.
+    overwrites: bool
 
 
 class Recorder:
@@ -46,11 +48,14 @@ class Recorder:
         self._memory, self._gauge, self._sites = Memory(), Gauge(), Sites()
         self._serial = itertools.count()
 
-    def begin(self, effects: Effects, args: Any, kwargs: dict[str, Any]) -> list[Begun]:
+    def begin(
+        self, operator: Any, args: Any, kwargs: dict[str, Any], caller: FrameType
+    ) -> list[Begun]:
         """Read the inputs, before the operator can overwrite them."""
-        site, call = self._sites.here(self.modules.call)
+        effects = effects_of(operator)
+        site, call = self._sites.here(caller, self.modules.call)
         names = effects.parameters or map(str, range(len(args)))
-        given = dict(zip(names, args, strict=False), **kwargs)
+        given = dict(zip(names, args), **kwargs)  # noqa: B905 (a keyword makes `zip` slower)
         if not effects.zipped:
             return [self._begin(effects, given, site, call)]
         lists = {name: each for name, each in given.items() if isinstance(each, list) and each}
@@ -59,15 +64,14 @@ class Recorder:
             for row in zip(*lists.values(), strict=True)
         ]
 
-    def end(self, effects: Effects, begun: list[Begun], result: object) -> None:
-        results = result if effects.zipped and isinstance(result, list) else [result] * len(begun)
-        for each, returned in zip(begun, results, strict=True):
-            self._end(effects, each, list(_tensors(returned)))
+    def end(self, begun: list[Begun], result: object) -> None:
+        for position, each in enumerate(begun):
+            own = result[position] if each.effects.zipped and isinstance(result, list) else result
+            self._end(each, _tensors(own))
 
     def module_returned(self, result: object) -> None:
-        returned = list(result.values()) if isinstance(result, dict) else result
-        first = next(_tensors(returned), None)
-        self.modules.leave(None if first is None else self._memory.locate(first)[1])
+        returned = _tensors(list(result.values()) if isinstance(result, dict) else result)
+        self.modules.leave(self._memory.locate(returned[0])[1] if returned else None)
 
     def value_of(self, tensor: torch.Tensor) -> Value:
         value = self._memory.read(tensor, self._merge)
@@ -119,42 +123,44 @@ class Recorder:
     def _begin(
         self, effects: Effects, given: dict[str, Any], site: Site, call: Call | None
     ) -> Begun:
-        begun = Begun(op := Op(effects.name, (), site, call, 0))
+        read, written, constant, overwrites = [], [], None, False
         for name, argument in given.items():
-            if isinstance(argument, float) and not math.isfinite(argument):
-                op.constant = argument
-            elif isinstance(argument, torch.Tensor | list | tuple):
-                tensors = list(_tensors(argument))
+            if isinstance(argument, float):
+                constant = constant if math.isfinite(argument) else argument
+            elif tensors := _tensors(argument):
                 if name in effects.written_in_training and given.get("training"):
-                    begun.statistics += tensors  # Training updates these, and does not use them.
+                    written += tensors  # Training updates these, and does not use them.
                     continue
                 if name not in effects.unread:
-                    begun.read += tensors
+                    read += tensors
                 if name in effects.written:
-                    begun.written += tensors
-        op.inputs = tuple(map(self.value_of, begun.read))
+                    written += tensors
+                    overwrites = True
+        op = Op(effects.name, tuple(map(self.value_of, read)), site, call, 0, "compute", constant)
+        begun = Begun(op, effects, read, written, overwrites)
         # Inputs matter only if a result is bad. So they can wait, unless they are about to be
         # overwritten, or the verdict on the result will come too late.
-        if not effects.view and (begun.written or not all(map(is_synchronous, begun.read))):
+        if not effects.view and (overwrites or not all(map(is_synchronous, read))):
             self._measure_inputs(begun)
         return begun
 
-    def _end(self, effects: Effects, begun: Begun, returned: list[torch.Tensor]) -> None:
-        op, memory = begun.op, self._memory
+    def _end(self, begun: Begun, made: list[torch.Tensor]) -> None:
+        op, effects, memory = begun.op, begun.effects, self._memory
         op.index = next(self._serial)
         self.ops.append(op)
-        self._sites.link(op, any(t.requires_grad for t in begun.read + begun.written))
-        made = {id(tensor): tensor for tensor in returned + begun.written + begun.statistics}
-        places = [(tensor, *memory.locate(tensor)) for tensor in made.values()]
+        self._sites.link(op, begun.read, begun.written)
         if effects.view and not begun.read:  # `set_` points a tensor at a storage, and no more.
             return
+        if begun.written or len(made) > 1:
+            made = list({id(tensor): tensor for tensor in made + begun.written}.values())
         if effects.view:
             # `reshape` and `to` may return a view or a copy.
-            if places and places[0][1] is memory.locate(begun.read[0])[0]:
+            if made and holder_of(made[0]) is holder_of(begun.read[0]):
                 op.role = "view"
             else:
                 self._measure_inputs(begun)
-        for tensor, cell, spec in places:
+        for tensor in made:
+            cell, spec = memory.locate(tensor)
             self.outputs.append(value := Value(op, spec, None, self.modules.name_of(tensor)))
             if op.role == "view":
                 memory.alias(cell, value)
@@ -177,7 +183,7 @@ class Recorder:
         inputs = list(begun.op.inputs)
         if begun.op.name == "where" and sum(value.bad for value in inputs) == 2:
             begun.op.unused = self._harmless_branch(*begun.read)
-        if begun.written or any(value.bad for value in inputs):
+        if begun.overwrites or any(value.bad for value in inputs):
             return
         for position, tensor in enumerate(begun.read):
             span = self._gauge.measure(tensor)
@@ -195,7 +201,7 @@ class Recorder:
 
     def _merge(self, parts: list[Value]) -> Value:
         last = parts[-1].op
-        site, call = (last.site, last.call) if last else self._sites.here(None)
+        site, call = (last.site, last.call) if last else self._sites.here(sys._getframe(), None)
         return Value(Op("merge", tuple(parts), site, call, -1, "merge"), parts[0].spec)
 
 
@@ -208,9 +214,12 @@ def _before_rearranging(value: Value) -> Value:
     return value
 
 
-def _tensors(argument: object) -> Iterator[torch.Tensor]:
+def _tensors(argument: object) -> list[torch.Tensor]:
     if isinstance(argument, torch.Tensor):
-        yield argument
-    elif isinstance(argument, list | tuple):
+        return [argument]
+    found = []
+    if isinstance(argument, (list, tuple)):
         for item in argument:
-            yield from _tensors(item)
+            if type(item) is not int:  # Most lists are sizes.
+                found += _tensors(item)
+    return found
