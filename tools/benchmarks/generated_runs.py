@@ -17,7 +17,7 @@ _SAMPLE_EVERY_NS = 10**8
 def _write_rank(journal: Journal, phases: NDArray[Any], queued: NDArray[Any], start: int) -> None:
     spans = phases.sum(axis=1)
     ends = start + np.cumsum(spans * 1e9).astype(np.int64)
-    append = journal.table("steps", TABLES["steps"])
+    append = journal.table("steps", TABLES["steps"], mapped=True)
     rows = zip(ends.tolist(), spans.tolist(), phases.tolist(), queued.tolist(), strict=True)
     labels = [Label(name, "stepscope") for name in (*PHASES[:3], "other", *PHASES[3:5])]
     for number, (end, span, row, waited) in enumerate(rows, 1):

@@ -85,13 +85,19 @@ static int convert_value(PyObject *object, StepscopeValue *value, PyObject **own
     return *owner ? text_of(*owner, &value->json) : -1;
 }
 
+static StepscopeLabel *label_of(PyObject *handle) {
+    if (!PyObject_TypeCheck(handle, handle_type)) {
+        PyErr_Format(PyExc_TypeError, "expected a Label, not %R", handle);
+        return NULL;
+    }
+    return ((Handle *)handle)->label;
+}
+
 static PyObject *emit(StepscopeKind kind, PyObject *handle, PyObject *object, uint64_t key) {
     StepscopeLabel *label = NULL;
-    if (handle != Py_None || (kind != STEPSCOPE_STOP && kind != STEPSCOPE_PHASE)) {
-        if (!PyObject_TypeCheck(handle, handle_type)) {
-            return PyErr_Format(PyExc_TypeError, "expected a Label, not %R", handle);
-        }
-        label = ((Handle *)handle)->label;
+    bool needs_label = handle != Py_None || (kind != STEPSCOPE_STOP && kind != STEPSCOPE_PHASE);
+    if (needs_label && !(label = label_of(handle))) {
+        return NULL;
     }
     if (stream_recording) {
         StepscopeValue value;
@@ -172,6 +178,40 @@ WRITER(start, start_range(arg[0], arg[1]), 1, 2, "label", "value")
 WRITER(stop, emit_keyed(STEPSCOPE_STOP, Py_None, Py_None, arg[0]), 1, 1, "range_id")
 WRITER(enter_phase, emit(STEPSCOPE_PHASE, arg[0], Py_None, 0), 1, 1, "label")
 WRITER(rename_phase, emit(STEPSCOPE_RENAME_PHASE, arg[0], Py_None, 0), 1, 1, "label")
+
+static int write_phase(PyObject *change, PyObject *labels, uint64_t thread, StepscopeText name) {
+    PyObject *when = PyTuple_GetItem(change, 0);
+    PyObject *index = when ? PyTuple_GetItem(change, 1) : NULL;
+    PyObject *handle = index ? PyObject_GetItem(labels, index) : NULL;
+    StepscopeLabel *label = handle ? label_of(handle) : NULL;
+    bool renames = when == Py_None;
+    int64_t time = label && !renames ? PyLong_AsLongLong(when) : 0;
+    bool failed = label == NULL || (time == -1 && PyErr_Occurred());
+    if (!failed) {
+        stream_write_for(thread, name, renames ? NULL : &time,
+                         renames ? STEPSCOPE_RENAME_PHASE : STEPSCOPE_PHASE, label);
+    }
+    Py_XDECREF(handle);
+    return failed ? -1 : 0;
+}
+
+static PyObject *write_phases(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *changes, *labels, *name;
+    unsigned long long thread;
+    if (!PyArg_ParseTuple(args, "O!OKU", &PyList_Type, &changes, &labels, &thread, &name)) {
+        return NULL;
+    }
+    StepscopeText text;
+    PyObject *bytes = PyUnicode_AsEncodedString(name, "utf-8", "surrogatepass");
+    int status = bytes ? text_of(bytes, &text) : -1;
+    for (Py_ssize_t i = 0; status == 0 && i < PyList_Size(changes); i++) {
+        PyObject *change = Py_NewRef(PyList_GetItem(changes, i));
+        status = write_phase(change, labels, thread, text);
+        Py_DECREF(change);
+    }
+    Py_XDECREF(bytes);
+    return status == 0 ? Py_NewRef(Py_None) : NULL;
+}
 
 static PyObject *is_recording(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyBool_FromLong(stream_recording);
@@ -260,6 +300,7 @@ static PyMethodDef methods[] = {
     FAST(stop),
     FAST(enter_phase),
     FAST(rename_phase),
+    {"write_phases", write_phases, METH_VARARGS, NULL},
     {"is_recording", is_recording, METH_NOARGS, NULL},
     {"open_stream", open_stream, METH_VARARGS, NULL},
     {"close_stream", close_stream, METH_NOARGS, NULL},

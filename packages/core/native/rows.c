@@ -1,4 +1,4 @@
-/* A system call for each step's row would be a third of what watching a step costs. */
+/* A table in a mapped file, for rows that come too often to make a system call for each. */
 #include "rows.h"
 
 #include <errno.h>

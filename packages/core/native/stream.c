@@ -15,7 +15,7 @@
 #include "label.h"
 
 #define CHUNK_MAGIC 0x6b4353f5u
-#define LONGEST_OFFSET ((int64_t)1 << 40)
+#define LONGEST_OFFSET ((uint64_t)1 << 40)
 #define WORDS(bytes) (((bytes) + 7) / 8)
 
 enum { KIND_LABEL = 1, KIND_LANE = 2, HAS_BODY = 0x80 };
@@ -44,6 +44,7 @@ static struct {
     uint64_t labels;
     uint64_t lane_thread, lane_task;
     uint64_t threads;
+    Thread other; /* the last thread that another wrote for */
     int error;
     void (*on_failure)(void);
 } stream = {.lock = ATOMIC_FLAG_INIT};
@@ -142,8 +143,8 @@ static void put_body(const uint64_t *id, const StepscopeValue *value, StepscopeT
     put_bytes(bytes.bytes, bytes.size);
 }
 
-static inline int append(StepscopeKind kind, StepscopeLabel *label, uint64_t key,
-                         const StepscopeValue *value) {
+static inline int append(Thread *thread, int64_t now, StepscopeKind kind, StepscopeLabel *label,
+                         uint64_t key, const StepscopeValue *value) {
     StepscopeText bytes = {0};
     if (value) {
         bool json = value->type == STEPSCOPE_JSON;
@@ -152,10 +153,9 @@ static inline int append(StepscopeKind kind, StepscopeLabel *label, uint64_t key
     bool has_id = kind == STEPSCOPE_START || kind == STEPSCOPE_STOP;
     uint64_t task = has_id ? 0 : key;
 
-    int64_t now = clock_now(&stream.clock);
     size_t most = LANE_WORDS + 3 + WORDS(bytes.size) + (label ? 2 + WORDS(label->size) : 0);
     if (stream.chunk == NULL || (size_t)(stream.chunk_limit - stream.storage.cursor) < most ||
-        now - stream.base >= LONGEST_OFFSET) {
+        (uint64_t)(now - stream.base) >= LONGEST_OFFSET) {
         int saved = errno; /* The caller may be between a system call and its check. */
         int error = open_chunk(now, most);
         errno = saved;
@@ -163,7 +163,6 @@ static inline int append(StepscopeKind kind, StepscopeLabel *label, uint64_t key
             return error;
         }
     }
-    Thread *thread = &this_thread;
     if (thread->serial == 0 || thread->serial != stream.lane_thread || task != stream.lane_task) {
         put_lane(thread, task);
     }
@@ -181,6 +180,22 @@ static inline int append(StepscopeKind kind, StepscopeLabel *label, uint64_t key
     return 0;
 }
 
+static inline void unlock_after_writing(int error) {
+    if (error) {
+        stream_recording = 0;
+        stream.error = error;
+    }
+    unlock();
+    if (error) {
+        stream.on_failure();
+    }
+}
+
+static void set_name(Thread *thread, StepscopeText name) {
+    thread->name_size = name.size < LONGEST_THREAD_NAME ? name.size : LONGEST_THREAD_NAME;
+    memcpy(thread->name, name.bytes, thread->name_size);
+}
+
 void stream_write(StepscopeKind kind, StepscopeLabel *label, uint64_t key,
                   const StepscopeValue *value) {
     if (!stream_recording) {
@@ -190,15 +205,19 @@ void stream_write(StepscopeKind kind, StepscopeLabel *label, uint64_t key,
         value = NULL;
     }
     lock();
-    int error = stream_recording ? append(kind, label, key, value) : 0;
-    if (error) {
-        stream_recording = 0;
-        stream.error = error;
+    int64_t now = clock_now(&stream.clock);
+    unlock_after_writing(stream_recording ? append(&this_thread, now, kind, label, key, value) : 0);
+}
+
+void stream_write_for(uint64_t thread, StepscopeText name, const int64_t *time, StepscopeKind kind,
+                      StepscopeLabel *label) {
+    lock();
+    if (stream.other.serial == 0 || stream.other.id != thread) {
+        stream.other = (Thread){.serial = ++stream.threads, .id = thread};
+        set_name(&stream.other, name);
     }
-    unlock();
-    if (error) {
-        stream.on_failure();
-    }
+    int64_t at = time ? *time : clock_now(&stream.clock);
+    unlock_after_writing(stream_recording ? append(&stream.other, at, kind, label, 0, NULL) : 0);
 }
 
 uint64_t stream_next_id(void) {
@@ -251,10 +270,8 @@ bool stream_thread_is_named(void) {
 }
 
 void stream_name_thread(StepscopeText name) {
-    Thread *thread = &this_thread;
-    *thread = (Thread){.named = true};
-    thread->name_size = name.size < LONGEST_THREAD_NAME ? name.size : LONGEST_THREAD_NAME;
-    memcpy(thread->name, name.bytes, thread->name_size);
+    this_thread = (Thread){.named = true};
+    set_name(&this_thread, name);
 }
 
 /* The child shares the parent's mapping, and would write over its events. */

@@ -24,6 +24,9 @@ int stream_error(void);
 
 void stream_write(StepscopeKind kind, StepscopeLabel *label, uint64_t key,
                   const StepscopeValue *value);
+/* Writes an event for another thread. It happened at `time`, or just now if that is NULL. */
+void stream_write_for(uint64_t thread, StepscopeText name, const int64_t *time, StepscopeKind kind,
+                      StepscopeLabel *label);
 uint64_t stream_next_id(void);
 
 /* All that was written to memory since the last call. The caller frees the blocks. */

@@ -2,6 +2,8 @@ import contextlib
 import io
 import json
 import logging
+import logging.handlers
+import queue
 import sys
 
 import pytest
@@ -137,3 +139,113 @@ def test_user_code_is_told_from_libraries():
     files = [__file__, logging.__file__, pytest.__file__, rank.__code__.co_filename, "<frozen os>"]
     assert [is_user_file(file) for file in files] == [True, False, False, False, False]
     assert is_user_file("/home/me/src/stepscope/docs/examples/train.py")
+
+
+class Counted:
+    """Stands for an argument that is costly to print, or that draws a random number."""
+
+    def __init__(self):
+        self.times = 0
+
+    def __str__(self):
+        self.times += 1
+        return "value"
+
+
+class RedactingFormatter(logging.Formatter):
+    def format(self, line):
+        return super().format(line).replace("SECRET", "***")
+
+
+class RedactingHandler(logging.StreamHandler):
+    def format(self, line):
+        return super().format(line).replace("SECRET", "***")
+
+
+def redacting_filter(line):
+    line.msg, line.args = line.getMessage().replace("SECRET", "***"), ()
+    return True
+
+
+def handler(kind=logging.StreamHandler, *, level=0, formatter=None, filter=None):
+    made = kind(io.StringIO())
+    made.setLevel(level)
+    made.setFormatter(formatter)
+    if filter:
+        made.addFilter(filter)
+    return made
+
+
+def logger_with(*handlers):
+    logger = logging.Logger("app")
+    logger.handlers = list(handlers)
+    return logger
+
+
+def messages(out):
+    return [line.message for process in read(out).processes for line in process.events(Log)]
+
+
+def test_a_line_is_formatted_only_as_often_as_without_a_recording(out):
+    logger, hidden, shown = logger_with(handler(level=logging.INFO)), Counted(), Counted()
+    with record(out):
+        logger.debug("hidden %s", hidden)
+        logger.info("shown %s", shown)
+    assert (hidden.times, shown.times, messages(out)) == (0, 1, ["shown value"])
+
+
+def test_a_line_that_every_handlers_filter_rejects_is_not_recorded(out):
+    logger = logger_with(handler(filter=lambda line: "SECRET" not in line.msg))
+    with record(out):
+        logger.error("key SECRET")
+        logger.error("harmless")
+    assert messages(out) == ["harmless"]
+
+
+REDACTING = {
+    "formatter": lambda: handler(formatter=RedactingFormatter()),
+    "filter": lambda: handler(filter=redacting_filter),
+    "subclass": lambda: handler(RedactingHandler),
+}
+
+
+@pytest.mark.parametrize("redacting", REDACTING.values(), ids=REDACTING)
+@pytest.mark.parametrize("order", [slice(1), slice(None), slice(None, None, -1)])
+def test_what_any_handler_redacts_stays_redacted(out, redacting, order):
+    logger = logger_with(*[redacting(), handler()][order])
+    with record(out):
+        logger.warning("key %s", "SECRET")
+    assert messages(out) == ["key ***"]
+
+
+def test_a_traceback_that_a_formatter_redacts_stays_redacted(out):
+    with record(out):
+        logger_with(REDACTING["formatter"]()).error("failed", exc_info=ValueError("SECRET"))
+    assert messages(out) == ["failed\nValueError: ***"]
+
+
+def test_lines_behind_a_queue_are_recorded_as_the_listeners_handlers_emit_them(out):
+    waiting, last = queue.Queue(), handler(level=logging.INFO, formatter=RedactingFormatter())
+    listener = logging.handlers.QueueListener(waiting, last, respect_handler_level=True)
+    logger = logger_with(logging.handlers.QueueHandler(waiting))
+    with record(out):
+        listener.start()
+        logger.debug("hidden")
+        logger.info("key SECRET")
+        listener.stop()
+    assert messages(out) == ["key ***"]
+
+
+def test_buffered_lines_are_recorded_when_they_are_emitted(out):
+    logger = logger_with(logging.handlers.MemoryHandler(3, target=REDACTING["formatter"]()))
+    with record(out):
+        for text in ("one", "SECRET", "three", "never flushed"):
+            logger.info(text)
+    assert messages(out) == ["one", "***", "three"]
+
+
+def test_the_end_of_a_recording_leaves_handlers_as_they_were(out):
+    before = logging.Handler.format, RedactingHandler.format
+    with record(out):
+        logger_with(REDACTING["subclass"]()).info("line")
+    assert (logging.Handler.format, RedactingHandler.format) == before

@@ -11,7 +11,7 @@ from stepscope.core.plugin import Label, current_journal
 DEATHS = ["os.kill(os.getpid(), 9)", "os._exit(1)", "import ctypes; ctypes.string_at(0)"]
 FLOOD = """
 with record("{}"):
-    label, row = Label("x"), current_journal().table("steps", {{"a": "q"}})
+    label, row = Label("x"), current_journal().table("many", {{"a": "q"}}, mapped=True)
     for number in range(150_000):
         mark(label, number)
         row(number)
@@ -27,7 +27,8 @@ def test_everything_written_before_a_sudden_death_is_readable(recorder, python, 
             for number in range(5000):
                 begin(Label("x"), number)
                 end(Label("x"))
-            append = current_journal().table("steps", {{"step": "I", "end": "q", "span": "f"}})
+            columns = {{"step": "I", "end": "q", "span": "f"}}
+            append = current_journal().table("steps", columns, mapped=True)
             for number in range(1, 20_001):
                 append(number, number, 0)
             if os.fork() == 0:

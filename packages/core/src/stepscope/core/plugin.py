@@ -3,6 +3,7 @@
 from stepscope.core._host.background import Background
 from stepscope.core._host.patch import Patch
 from stepscope.core._host.placement import rank, world_size
+from stepscope.core._host.signals import is_from_signal_handler
 from stepscope.core._host.user_code import is_user_file
 from stepscope.core._logging.console import guard_console
 from stepscope.core._logging.context import context, provide_context
@@ -20,6 +21,7 @@ mark = _backend.mark
 counter = _backend.counter
 enter_phase = _backend.enter_phase
 rename_phase = _backend.rename_phase
+write_phases = _backend.write_phases
 is_recording = _backend.is_recording
 native_api = _backend.api
 
@@ -35,6 +37,7 @@ __all__ = [
     "end",
     "enter_phase",
     "guard_console",
+    "is_from_signal_handler",
     "is_recording",
     "is_user_file",
     "mark",
@@ -47,4 +50,5 @@ __all__ = [
     "start",
     "stop",
     "world_size",
+    "write_phases",
 ]

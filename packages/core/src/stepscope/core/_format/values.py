@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Mapping
 
+from stepscope.core._host.signals import ignoring
+
 _DEEPEST = 16
 
 
@@ -18,10 +20,9 @@ def _plain(value: object, depth: int) -> object:
         return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
-    try:
+    with ignoring(Exception):
         return str(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
+    return f"<{type(value).__name__}>"
 
 
 def to_json(value: object) -> str:

@@ -34,12 +34,13 @@ class _Readable(logging.Formatter):
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        record.message = record.getMessage()
         line = context() | {
             "time": record.created,
             "level": record.levelname,
             "rank": rank(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": record.message,
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)

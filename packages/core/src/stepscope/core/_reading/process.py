@@ -107,7 +107,7 @@ class Process:
     @overload
     def events(self, *types: type[E]) -> Iterator[E]: ...
     def events(self, *types: type) -> Iterator[Event]:
-        """Its events, or only those of `types`, in the order in which they ended.
+        """Its events, or only those of `types`, in the order in which their ends were written.
 
         Ranges that never ended come last. Memory use does not grow with the number of events.
         """

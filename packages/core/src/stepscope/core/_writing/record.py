@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from stepscope.core._logging.capture import log_capture
+from stepscope.core._logging.capture import start_capturing_logs, stop_capturing_logs
 from stepscope.core._writing.directory import Job, create_recording
 from stepscope.core._writing.journal import Journal
 from stepscope.core._writing.session import Session
@@ -20,7 +20,7 @@ def _push(session: Session) -> None:
         _sessions[-1].pause()
     _sessions.append(session)
     session.resume()
-    log_capture.apply()
+    start_capturing_logs()
     os.environ[RECORDING_VARIABLE] = session.directory
 
 
@@ -30,7 +30,7 @@ def _remove(directory: str) -> None:
         _sessions.remove(session)
         session.close()
         if not _sessions:
-            log_capture.undo()
+            stop_capturing_logs()
             os.environ.pop(RECORDING_VARIABLE, None)
         elif was_last:
             _sessions[-1].resume()

@@ -1,10 +1,10 @@
 """The numbered files that hold a process's events, and the cap on their size."""
 
-import contextlib
 import mmap
 import os
 
-from stepscope.core._writing.descriptors import create, write_all
+from stepscope.core._host.signals import ignoring
+from stepscope.core._writing.descriptors import create, map_new_file, write_all
 
 _FIRST_SIZE = 16 << 10
 _LARGEST_SIZE = 4 << 20
@@ -34,15 +34,7 @@ class Segments:
     def map_next(self, size: int) -> mmap.mmap:
         """Map a new segment with room for `size` bytes, and position it after the header."""
         size = self._advance(size)
-        file = create(self.current, os.O_RDWR)
-        try:
-            os.posix_fallocate(file, 0, size)  # Or a store could find no disk, and raise SIGBUS.
-            memory = mmap.mmap(file, size)
-        except OSError:
-            os.unlink(self.current)  # A failed reservation keeps all the space that it did find.
-            raise
-        finally:
-            os.close(file)
+        memory = map_new_file(self.current, size)
         memory.write(self.header)
         return memory
 
@@ -70,7 +62,7 @@ class Segments:
             if number >= first_over:
                 last = number - self.kept
                 for old in range(0 if number == first_over else last, last + 1):
-                    with contextlib.suppress(FileNotFoundError):
+                    with ignoring(FileNotFoundError):
                         os.unlink(self._path(old))
             size = min(_FIRST_SIZE << min(number, 16), self.full_size)
             if size >= len(self.header) + needed:

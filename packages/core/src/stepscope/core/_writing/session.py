@@ -1,6 +1,6 @@
 """One process's part in one recording."""
 
-import contextlib
+import _thread
 import os
 import sys
 import threading
@@ -9,6 +9,7 @@ from stepscope.core._format import encoding as fmt
 from stepscope.core._format.manifest import read_manifest
 from stepscope.core._host import identity
 from stepscope.core._host.background import Background
+from stepscope.core._host.signals import ignoring, is_from_signal_handler
 from stepscope.core._logging.loggers import get_logger
 from stepscope.core._writing.backend import backend
 from stepscope.core._writing.filesystem import can_map
@@ -24,9 +25,9 @@ def _encode_thread_name() -> bytes:
 
 
 class Session:
-    """Its journal is open until `close()`, and it takes events from `resume()` to `pause()`.
+    """One process's files in one recording. No file is made until something is written.
 
-    No file is made until something is written.
+    Its journal is open until `close()`, and it takes events from `resume()` to `pause()`.
     """
 
     def __init__(self, directory: str, *, parent: "Session | None" = None) -> None:
@@ -41,7 +42,7 @@ class Session:
         self._segments = Segments(stem, fmt.encode_line(header), *sizes_for(self._cap), 0)
         self._next_serial = 0
         self._streaming = self._failed = self._swept = False
-        self._flushing = threading.RLock()
+        self._flushing = _thread.RLock()  # gevent leaves this one alone.
         self._flusher = Background(self._flush_regularly)
         if self._mapped:
             self._sweep()
@@ -115,13 +116,15 @@ class Session:
                 self.journal.note("swept", bytes=freed)
 
     def _fail(self, error: OSError) -> None:
+        if is_from_signal_handler(error):  # TimeoutError is an OSError.
+            raise error
         if self._failed:
             return
         self._failed = self.journal.closed = True
         if self._streaming:
             self._streaming = False
             backend.close_stream()
-        with contextlib.suppress(Exception):  # The log's own file may be on the full disk.
+        with ignoring(Exception):  # The log's own file may be on the full disk.
             get_logger("core").warning(
                 "Stepscope has stopped recording to %s: %s. The program goes on.",
                 self.directory,

@@ -1,9 +1,9 @@
 """Keeping ended processes within the cap, so that new workers each epoch cannot fill a disk."""
 
-import contextlib
 import os
 
 from stepscope.core._host.identity import birth, system
+from stepscope.core._host.signals import ignoring
 
 
 def sweep(family: str, cap: int) -> int:
@@ -25,7 +25,7 @@ def sweep(family: str, cap: int) -> int:
         if name.partition("-")[0] in ended:
             kept += size
             if kept > cap:
-                with contextlib.suppress(OSError):
+                with ignoring(OSError):
                     os.unlink(os.path.join(family, name))
                     freed += size
     return freed

@@ -1,15 +1,17 @@
 """The Python twin of the native module, for machines where that was not built."""
 
+import _thread
 import collections
 import itertools
 import os
 import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from stepscope.core._format import encoding as fmt
+from stepscope.core._host.signals import is_from_signal_handler
 from stepscope.core._writing.segments import Segments
 from stepscope.core._writing.twin_stream import Lane, Stream
 
@@ -17,6 +19,8 @@ api: object = None
 
 
 class Handle:
+    """The base class of labels. Only the native one holds anything."""
+
     __slots__ = ()
 
     def __new__(cls, encoded: bytes, /) -> Self:
@@ -24,6 +28,8 @@ class Handle:
 
 
 class _Writer:
+    """Passes events from any thread to the stream, one at a time."""
+
     def __init__(
         self,
         stream: Stream,
@@ -32,7 +38,7 @@ class _Writer:
         report_failure: Callable[[int], None],
     ) -> None:
         self.stream, self.error = stream, 0
-        self.lock = threading.RLock()
+        self.lock = _thread.RLock()  # gevent leaves this one alone.
         self._encode_value, self._encode_thread_name = encode_value, encode_thread_name
         self._report_failure = report_failure
         self._local = threading.local()
@@ -41,25 +47,23 @@ class _Writer:
         self._busy = False
 
     def write(self, kind: int, label: bytes, value: object, task: int, prefix: bytes) -> None:
-        global _recording
         try:
             thread, name = self._local.thread
         except AttributeError:
             thread, name = threading.get_native_id(), self._encode_thread_name()
             self._local.thread = thread, name
         value_type, body = (0, b"") if value is None else self._encode(value)
+        self.append(None, (thread, name, task), kind, label, value_type, prefix + body)
+
+    def append(
+        self, at: int | None, lane: Lane, kind: int, label: bytes, value_type: int, body: bytes
+    ) -> None:
+        global _recording
         with self.lock:
             if not _recording or self is not _writer:
                 return
-            event = (
-                time.monotonic_ns(),
-                (thread, name, task),
-                kind,
-                label,
-                value_type,
-                prefix + body,
-            )
-            self._waiting.append(event)
+            at = time.monotonic_ns() if at is None else at
+            self._waiting.append((at, lane, kind, label, value_type, body))
             # A signal handler or a finaliser can get here in the middle of a write on this same
             # thread. Its event then waits for that write to finish.
             if self._busy:
@@ -70,7 +74,7 @@ class _Writer:
                     self.stream.append(*self._waiting.popleft())
                 return
             except OSError as error:
-                if not error.errno:  # Not the disk's: a handler's TimeoutError, say.
+                if not error.errno or is_from_signal_handler(error):
                     raise
                 _recording, self.error = False, error.errno
             finally:
@@ -91,10 +95,15 @@ _ids = itertools.count(1)
 _MASK = (1 << 64) - 1
 
 
-def _emit(kind: int, label: object, value: object = None, task: int = 0, key: bytes = b"") -> None:
-    encoded = getattr(label, "_encoded", b"")
-    if not encoded and (label is not None or kind not in (fmt.STOP, fmt.PHASE)):
+def _encoded(label: object) -> bytes:
+    encoded: bytes = getattr(label, "_encoded", b"")
+    if not encoded:
         raise TypeError(f"expected a Label, not {label!r}")
+    return encoded
+
+
+def _emit(kind: int, label: object, value: object = None, task: int = 0, key: bytes = b"") -> None:
+    encoded = b"" if label is None and kind in (fmt.STOP, fmt.PHASE) else _encoded(label)
     if _recording and _writer:
         _writer.write(kind, encoded, value, task & _MASK, key)
 
@@ -135,6 +144,17 @@ def enter_phase(label: Handle | None) -> None:
 
 def rename_phase(label: Handle) -> None:
     _emit(fmt.RENAME_PHASE, label)
+
+
+def write_phases(
+    changes: list[tuple[int | None, int]], labels: Sequence[Handle], thread: int, name: str, /
+) -> None:
+    lane = thread, fmt.encode_text(name, fmt.LONGEST_THREAD_NAME), 0
+    for at, index in changes:
+        kind = fmt.RENAME_PHASE if at is None else fmt.PHASE
+        encoded = _encoded(labels[index])
+        if _recording and _writer:
+            _writer.append(at, lane, kind, encoded, 0, b"")
 
 
 def is_recording() -> bool:

@@ -1,13 +1,13 @@
 """The Python twin of stream.c: encodes events into checksummed chunks."""
 
 import collections
-import contextlib
 import mmap
 import os
 import struct
 import zlib
 
 from stepscope.core._format import encoding as fmt
+from stepscope.core._host.signals import ignoring
 from stepscope.core._writing.segments import Segments
 
 Lane = tuple[int, bytes, int]  # the thread's id and name, and the task
@@ -38,7 +38,7 @@ class Stream:
         self, now: int, lane: Lane, kind: int, label: bytes, value_type: int, body: bytes
     ) -> None:
         most = _MOST_OVERHEAD + len(label) + len(body)
-        if self._cursor + most > self._limit or now - self._base >= fmt.LONGEST_OFFSET:
+        if self._cursor + most > self._limit or not 0 <= now - self._base < fmt.LONGEST_OFFSET:
             self._open_chunk(now, most + fmt.CHUNK_HEADER.size)
         data = b""
         if lane != self._lane:
@@ -47,7 +47,7 @@ class Stream:
         if number is None:
             number = len(self._labels) + 1
             data += _with_body(fmt.LABEL | number << 8, 0, label)
-        head = kind | number << 8 | max(now - self._base, 0) << 24
+        head = kind | number << 8 | now - self._base << 24
         data += _with_body(head, value_type, body) if body else _word(head)
         # A signal handler may raise here. Without a limit, the next event starts a new chunk.
         limit, self._limit = self._limit, 0
@@ -68,7 +68,7 @@ class Stream:
         self._memory, self._cursor, self._limit = bytearray(), 0, 0
         if isinstance(memory, mmap.mmap):
             memory.close()
-            with contextlib.suppress(OSError):  # Readers accept the zeroed tail.
+            with ignoring(OSError):  # Readers accept the zeroed tail.
                 os.truncate(self.segments.current, used)
         elif used:
             self.blocks.append(bytes(memory[:used]))

@@ -21,7 +21,7 @@ class JournalWriter:
         self.run_queue: RunQueue | None = None
         self.queue_every_ns = 10 * BRIEF_NS
         self._journal = journal
-        self.append_step = journal.table("steps", TABLES["steps"])
+        self.append_step = journal.table("steps", TABLES["steps"], mapped=True)
         self._outside = journal.table("outside", TABLES["outside"])
         self._queued = self.queue_due = 0
         self._loader: dict[str, object] = {}
