@@ -7,6 +7,7 @@ from stepscope.tracker import Tracker, Variable, view_tracker
 
 ROOTS = [Variable("naïve", Tracker([Variable("x")]))]
 STARTS = {"svg": b"<?xml", "png": b"\x89PNG", "pdf": b"%PDF", "dot": b"digraph"}
+STARTS |= {"jpg": b"\xff\xd8", "gif": b"GIF", "eps": b"%!PS", "json": b"{", "xdot1.4": b"digraph"}
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def test_writes_just_the_file_asked_for(format, tmp_path):
     assert path.read_bytes().startswith(STARTS[format])
 
 
-@pytest.mark.parametrize("format", ["svg", "png", "pdf"])
+@pytest.mark.parametrize("format", ["svg", "png", "pdf", "jpg"])
 def test_the_bundled_graphviz_draws_where_there_is_no_dot(format, no_dot, svg_lines, tmp_path):
     path = view_tracker(ROOTS, tmp_path / "g", format)
     assert path.read_bytes().startswith(STARTS[format])
@@ -62,6 +63,26 @@ def test_a_graph_too_large_to_lay_out_is_refused(tmp_path):
         view_tracker([Variable(n) for n in range(2000)], tmp_path / "g", "svg")
 
 
-def test_an_unknown_format_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="'jpg': use one of svg, png, pdf, dot"):
-        view_tracker(ROOTS, tmp_path / "g", "jpg")
+@pytest.mark.needs("dot")
+def test_a_format_may_name_its_renderer(tmp_path):
+    path = view_tracker(ROOTS, tmp_path / "g", "SVG:svg")
+    assert (path.name, path.read_bytes()[:5]) == ("g.svg", b"<?xml")
+
+
+@pytest.mark.parametrize(
+    "graphviz", [pytest.param("dot", marks=pytest.mark.needs("dot")), "bundled"]
+)
+def test_an_unknown_format_is_refused_with_those_that_graphviz_has(graphviz, request, tmp_path):
+    if graphviz == "bundled":
+        request.getfixturevalue("no_dot")
+    with pytest.raises(ValueError, match=r"no format 'jgp': use one of .* jpg .* svg "):
+        view_tracker(ROOTS, tmp_path / "g", "jgp")
+    assert list(tmp_path.glob("g.*")) == []
+
+
+@pytest.mark.parametrize(
+    ("format", "message"), [("x11", "opens a window"), ("", "not the name"), ("a -o b", "not the")]
+)
+def test_what_is_no_format_of_a_file_is_refused(format, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        view_tracker(ROOTS, tmp_path / "g", format)

@@ -41,15 +41,27 @@ def test_trackers_are_coloured_by_kind_with_a_legend(diamond, drawing, tmp_path)
     assert picture.caption == ["Tracker", "Load"]
 
 
-def test_a_dummy_stands_with_its_variable_and_hides_its_inputs(drawing, tmp_path):
-    computed = Variable("computed", DummyTracker([Variable("hidden", Load())]))
+def test_a_dummy_stands_with_its_variable_and_its_inputs_stand_outside(drawing, tmp_path):
+    computed = Variable("computed", DummyTracker([Variable("read", Load())]))
     root = Variable("root", Tracker([computed]))
     picture = drawing(view_tracker([root], tmp_path / "g", "dot"))
     [frame] = picture.frames
     assert (frame["color"], frame["members"]) == ("green", {"computed", "DummyTracker"})
     assert picture.edges["DummyTracker", "computed"]["style"] == "dashed"
     assert "style" not in picture.edges["Tracker", "root"]
-    assert "hidden" not in picture.titles
+    assert {("Load", "read"), ("read", "DummyTracker")} <= set(picture.edges)
+
+
+def test_a_graph_of_nothing_but_dummies_is_drawn_whole(drawing, tmp_path):
+    first = last = Variable("v0", DummyTracker(label="t0"))
+    for number in range(1, 11):
+        last = Variable(f"v{number}", DummyTracker([last, first], f"t{number}"))
+    picture = drawing(view_tracker([last], tmp_path / "g", "dot", highlight=[first]))
+    assert len(picture.nodes) == 22
+    assert sorted(sorted(frame["members"]) for frame in picture.frames) == sorted(
+        [f"t{number}", f"v{number}"] for number in range(11)
+    )
+    assert picture.edges["v9", "t10"]["penwidth"]
 
 
 def foreign(bases, text, **fields):

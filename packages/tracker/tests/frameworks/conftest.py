@@ -4,12 +4,18 @@ import pytest
 import torch
 
 from stepscope.core.plugin import context, provide_context
+from stepscope.tracker import draw_model
 from stepscope.tracker._torch import ranges, recorder
 
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def draw(drawing, tmp_path):
+    return lambda *args, **kwargs: drawing(draw_model(*args, path=tmp_path / "m.dot", **kwargs))
 
 
 @pytest.fixture

@@ -11,11 +11,6 @@ pytestmark = pytest.mark.needs("dot")
 IDS = torch.zeros(1, 5, dtype=torch.long)
 
 
-@pytest.fixture
-def draw(drawing, tmp_path):
-    return lambda *args, **kwargs: drawing(draw_model(*args, path=tmp_path / "m.dot", **kwargs))
-
-
 def test_gpt2_folds_its_blocks_and_shows_one(draw, gpt2):
     picture = draw(gpt2(n_layer=12), IDS)
     [fold] = [frame for frame in picture.frames if frame["lines"] == ["h.0–11 × 12", "GPT2Block"]]

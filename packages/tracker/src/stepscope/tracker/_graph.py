@@ -67,7 +67,7 @@ class Graph:
         expand: Iterable[str] = (),
         timeout: float = TIMEOUT,
     ) -> Path:
-        """Draw the forward pass, or what `of` derives from, to an svg, png, pdf or dot file.
+        """Draw the forward pass, or what `of` derives from, in the format that `path` ends in.
 
         Modules are open down to `depth`, or else as far as fits. `expand` opens those with these
         paths, patterns or class names to the last operation. With neither, and a NaN or Inf in
@@ -93,9 +93,8 @@ class Graph:
                 "of= is a tensor that no tracked operation made or changed: compute it inside the "
                 "track() block, or leave of= out to draw the whole forward pass"
             )
-        return overview_picture(
-            recorder.outputs, [("result", v) for v in results[:1]], depth, expand
-        )
+        named = [("result", value) for value in results[:1]]
+        return overview_picture(recorder.outputs, named, depth, expand, bookkeeping=bool(named))
 
 
 @contextlib.contextmanager

@@ -32,7 +32,7 @@ class Tracker:
 
 
 class DummyTracker(Tracker):
-    """Computed, with no source to trace back to. A picture does not follow its inputs."""
+    """Computed, with no source to trace back to. A picture frames it with its variable."""
 
 
 class Variable:

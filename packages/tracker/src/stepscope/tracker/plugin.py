@@ -59,12 +59,12 @@ class NanSearch:
         return origin
 
     def _check_loss(self, tensors: object, scaled: bool) -> Origin | None:
-        from stepscope.tracker._torch import internals
+        from stepscope.tracker._torch import containers, internals
 
         # Reentrant checkpointing calls backward from inside backward, and not on a loss.
         if internals.running_autograd_node() is not None:
             return None
-        losses = [tensor for _, tensor in internals.tensors_in(tensors)]
+        losses = [tensor for _, tensor in containers.tensors_in(tensors)]
         for _, value in self._capture.recorder.bad_values(losses):
             nan_path = Tracer().trace(value)
             maker = nan_path.values[0].op

@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from stepscope.tracker._drawing.selection import Reads
 from stepscope.tracker._model.history import Call, Op, Value
 
 _LONGEST_PERIOD = 24
 _MOST_CHILDREN = 40
 _MOST_LOOSE = 3
-
-Reads = dict[Op, list[Value]]
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """The picture of a program: titles, colours and frames for what an `Overview` has chosen."""
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from stepscope.core.plugin import is_user_file
@@ -17,6 +17,9 @@ from stepscope.tracker._drawing.picture import (
     Node,
     Picture,
 )
+from stepscope.tracker._drawing.selection import Selection
+from stepscope.tracker._drawing.titles import title_of
+from stepscope.tracker._drawing.weight_counts import WeightCounts
 from stepscope.tracker._model import wording as say
 from stepscope.tracker._model.history import Call, Site, Value
 from stepscope.tracker._search.blame import Tracer
@@ -42,16 +45,27 @@ def overview_picture(
     results: Sequence[tuple[str, Value]],
     depth: int | None,
     expand: Iterable[str],
+    *,
+    bookkeeping: bool = False,
 ) -> Picture:
-    """A picture of the operations that made `values`, or only those behind `results`."""
-    return _Painter(Overview(values, results, expand), depth).picture
+    """A picture of the operations that made `values`, or only those behind `results`.
+
+    `bookkeeping` shows constants and copies too.
+    """
+    selection = Selection(values, results, expand)
+    if not bookkeeping:
+        selection.hide_bookkeeping()
+    return _Painter(selection, dict(results), depth).picture
 
 
 class _Painter:
-    def __init__(self, overview: Overview, depth: int | None) -> None:
+    def __init__(self, selection: Selection, results: dict[str, Value], depth: int | None) -> None:
+        overview = Overview(selection)
         self.picture = Picture(narrow="Pass a smaller depth=, a narrower expand=, or of=")
-        self._overview, self._layout, self._tracer = overview, overview.choose(depth), Tracer()
-        self._many_lines = len({op.site.location for op in overview.weights}) > 1
+        self._selection, self._results = selection, results
+        self._layout, self._tracer = overview.choose(depth), Tracer()
+        self._weights = WeightCounts(selection)
+        self._many_lines = len({op.site.location for op in selection.reads}) > 1
         self._placed: dict[Item, tuple[int, Frame]] = {}
         self._add_children(overview.outline.root, self.picture.top, "", 0)
         self._add_inputs_and_results()
@@ -63,16 +77,19 @@ class _Painter:
                 title = item.name.path if item.name and item.name.path else "input"
                 self._place(item, self._oval(title, item), self.picture.top)
             elif isinstance(item, str):
-                self._place(item, self._oval(item, self._overview.results[item]), self.picture.top)
+                self._place(item, self._oval(item, self._results[item]), self.picture.top)
 
     def _add_edges(self) -> None:
         picture = self.picture
         index = {item: placed[0] for item, placed in self._placed.items()}
         picture.edges += [Edge(index[tail], index[head]) for tail, head in self._layout.edges]
+        sources = defaultdict(list)
         for tail, head in self._layout.cut:
             path = tail.call.path if isinstance(tail, Part) and tail.call else ""
-            title = f"from {path or picture.nodes[index[tail]].title}"
-            stub = picture.add(Node(title, _STUB), self._placed[head][1])
+            sources[head].append(path or picture.nodes[index[tail]].title)
+        for head, names in sources.items():
+            note = Node("from " + "\nand ".join(dict.fromkeys(names)), _STUB)
+            stub = picture.add(note, self._placed[head][1])
             picture.edges.append(Edge(stub, index[head], "dashed"))
 
     def _place(self, item: Item, node: Node, frame: Frame) -> None:
@@ -102,28 +119,24 @@ class _Painter:
 
     def _box(self, part: Part, prefix: str) -> Node:
         last = part.ops[-1]
-        made = self._overview.made[last]
-        spec, title, look = made.spec, _listing(part), NEUTRAL
+        made = self._selection.made[last]
+        spec, look = made.spec, NEUTRAL
+        title, layers = title_of(part, self._selection)
         if part.call is not None:
-            title = part.call.kind
-            look = next(
-                (look for word, look in _FAMILIES.items() if word in title.lower()), _VIOLET
-            )
+            kind = part.call.kind.lower()
+            look = next((look for word, look in _FAMILIES.items() if word in kind), _VIOLET)
             spec = (part.call.result if last.site.phase == "forward" else None) or spec
         details = [_names(part, prefix)]
         details.append(say.shape(spec) if spec.dtype == "float32" else say.tensor(spec))
         if not part.children and self._many_lines and _in_user_code(last.site):
             details.append(say.brief(last.site.location))
-        weights = {weight for op in part.ops for weight in self._overview.weights[op]}
-        if size := sum(math.prod(weight.spec.shape) for weight in weights):
-            details.append(f"{_rounded(size)} weights{' each' * (part.repeats > 1)}")
+        details.append(self._weights.describe(part))
         if self._is_bad(made):
             look = TAINTED
             details.append(say.badness(made.range))
         title = _counted(title, part) + _phase(part)
-        return Node(
-            title, look._replace(bold=part.repeats > 1), (" · ".join(filter(None, details)),)
-        )
+        lines = filter(None, [layers, " · ".join(filter(None, details))])
+        return Node(title, look._replace(bold=part.repeats > 1), tuple(lines))
 
     def _is_bad(self, value: Value) -> bool:
         return value.bad and not self._tracer.is_mask(value)
@@ -152,18 +165,3 @@ def _names(part: Part, prefix: str) -> str:
     calls: list[Call | None] = [part.call] if part.call else [c.call for c in part.children]
     paths = [call.path.removeprefix(prefix) for call in [*calls, part.last] if call]
     return say.span(paths[0], paths[-1]) if paths else ""
-
-
-def _listing(part: Part) -> str:
-    """The first few kinds of module or operation in `part`."""
-    if not part.children:
-        return part.ops[0].name
-    names = list(dict.fromkeys(c.call.kind if c.call else c.ops[0].name for c in part.children))
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]}, …, {names[-1]}"
-
-
-def _rounded(number: int) -> str:
-    for unit, size in ("B", 1e9), ("M", 1e6), ("k", 1e3):
-        if number >= size * 0.9995:
-            return f"{number / size:.3g}{unit}"
-    return str(number)

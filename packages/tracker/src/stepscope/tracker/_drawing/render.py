@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,10 +13,11 @@ from stepscope.core import StepscopeError
 from stepscope.tracker._drawing.dot import to_dot
 from stepscope.tracker._drawing.picture import Picture
 
-FORMATS = ("svg", "png", "pdf", "dot")
 TIMEOUT = 60.0
 # Layout time grows faster than the square of the size: past these, it takes minutes.
 _MOST_NODES, _MOST_EDGES = 3000, 6000
+_BITMAPS = frozenset({"bmp", "gif", "jpe", "jpeg", "jpg", "png", "tif", "tiff", "webp"})
+_WINDOWS = frozenset({"gtk", "x11", "xlib"})
 _BUNDLED = """
 import sys, pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
@@ -40,22 +42,25 @@ class Inline:
 
 
 def check_format(format: str) -> str:
-    """`format` in lower case, if it is one that can be drawn."""
-    if format.lower() not in FORMATS:
-        raise ValueError(f"cannot draw in the format {format!r}: use one of {', '.join(FORMATS)}")
-    return format.lower()
+    """`format` in lower case. Whether the installed Graphviz has it shows when that runs."""
+    format = format.lower()
+    if not re.fullmatch(r"[a-z][\w.:-]*", format):
+        raise ValueError(f"{format!r} is not the name of a format, such as svg, png, pdf or dot")
+    if format.partition(":")[0] in _WINDOWS:
+        raise ValueError(f"the format {format!r} opens a window and writes no file: use svg or png")
+    return format
 
 
 def format_of(path: PathLike) -> str:
     """The format that the suffix of `path` asks for."""
     if not (suffix := Path(path).suffix):
-        raise ValueError(f"{os.fspath(path)!r} needs a suffix: one of .{', .'.join(FORMATS)}")
+        raise ValueError(f"{os.fspath(path)!r} needs a suffix, such as .svg, .png, .pdf or .dot")
     return check_format(suffix[1:])
 
 
-def save(picture: Picture, path: PathLike, timeout: float) -> Path:
+def save(picture: Picture, path: PathLike, timeout: float, format: str | None = None) -> Path:
     """Write `picture` to `path`. If layout fails, the DOT source is left beside it instead."""
-    path, format = Path(path), format_of(path)
+    path, format = Path(path), format or format_of(path)
     if format != "dot":
         _check_size(picture)
     source = to_dot(picture)
@@ -84,7 +89,7 @@ def _check_size(picture: Picture) -> None:
 
 
 def _lay_out(source: str, format: str, timeout: float, narrow: str) -> bytes:
-    options = ["-Gdpi=144"] if format == "png" else []
+    options = ["-Gdpi=144"] if format.partition(":")[0] in _BITMAPS else []
     if dot := shutil.which("dot"):
         command = [dot, f"-T{format}", *options]
     elif importlib.util.find_spec("pygraphviz"):
@@ -105,6 +110,8 @@ def _lay_out(source: str, format: str, timeout: float, narrow: str) -> bytes:
     except OSError as error:
         raise StepscopeError(f"Graphviz did not start: {error}. Install it again.") from None
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip()[-500:]
-        raise StepscopeError(f"Graphviz failed with status {done.returncode}: {complaint}.")
+        complaint = done.stderr.decode(errors="replace").strip()
+        if known := re.search(r"not recognized\. Use one of: (.*)", complaint):
+            raise ValueError(f"Graphviz has no format {format!r}: use one of {known[1].strip()}")
+        raise StepscopeError(f"Graphviz failed with status {done.returncode}: {complaint[-500:]}.")
     return done.stdout

@@ -34,14 +34,16 @@ def view_tracker(
 
     A variable is anything with `id`, `tracker` and a `str`; a tracker is anything with `id`,
     `inputs` and a `str`. `highlight` takes variables, trackers or their ids, and marks them and
-    every path through them. Layout may take `timeout` seconds.
+    every path through them. `format` is any that Graphviz writes, such as ``"jpg"`` or
+    ``"svg:cairo"``. Layout may take `timeout` seconds.
     """
-    path = f"{os.fspath(filename)}.{check_format(format)}"
+    format = check_format(format)
+    path = f"{os.fspath(filename)}.{format.partition(':')[0]}"
     walk = _Walk()
     walk.add_all(_several(root_variables))
     if marked := [index for chosen in _several(highlight) for index in walk.find(chosen)]:
         _highlight(walk.picture, marked)
-    return save(walk.picture, path, timeout)
+    return save(walk.picture, path, timeout, format)
 
 
 def _several(given: Any) -> Iterable[Any]:
@@ -65,7 +67,9 @@ class _Walk:
             self._variable(root)
         while self._unfollowed:
             tracker, index = self._unfollowed.pop()
-            inputs = dict.fromkeys(map(self._variable, _field(tracker, "inputs", "tracker")))
+            optional = tracker.id in self._dummy_frames and not hasattr(tracker, "inputs")
+            given = () if optional else _field(tracker, "inputs", "tracker")
+            inputs = dict.fromkeys(map(self._variable, given))
             self.picture.edges += [Edge(source, index) for source in inputs]
 
     def find(self, chosen: Any) -> list[int]:
@@ -95,8 +99,7 @@ class _Walk:
                 frame = self._dummy_frames[key] = Frame(look=_DUMMY_FRAME)
                 self.picture.top.frames.append(frame)
             self._trackers[key] = self.picture.add(Node(str(tracker), look), frame)
-            if frame is None:
-                self._unfollowed.append((tracker, self._trackers[key]))
+            self._unfollowed.append((tracker, self._trackers[key]))
         return self._trackers[key]
 
     def _look(self, kind: type) -> Look:

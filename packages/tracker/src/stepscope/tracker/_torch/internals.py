@@ -9,7 +9,7 @@ import torch
 from torch._dynamo import eval_frame as _eval_frame
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._higher_order_ops import utils as _higher_order
-from torch.utils import _python_dispatch, _pytree
+from torch.utils import _python_dispatch
 
 FOLDER = os.path.dirname(torch.__file__) + os.sep
 # Files whose frames, when they are on the stack, say what kind of work an operation is part of.
@@ -54,15 +54,6 @@ def is_all_zero(tensor: torch.Tensor) -> bool:
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
     """`values()` refuses a COO tensor that is not coalesced, as gradients are."""
     return tensor._values() if tensor.is_sparse else tensor.values()
-
-
-def tensors_in(tree: object) -> list[tuple[str, torch.Tensor]]:
-    """The tensors in nested lists, dicts and registered classes, each with its dotted path."""
-    return [
-        (".".join(str(key).strip(".[]'") for key in keys), leaf)
-        for keys, leaf in _pytree.tree_leaves_with_path(tree)
-        if isinstance(leaf, torch.Tensor)
-    ]
 
 
 def is_wrapper(kind: type) -> bool:

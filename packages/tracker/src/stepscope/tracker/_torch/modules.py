@@ -27,7 +27,7 @@ class Modules:
             self._given.update(model.modules())
 
     def enter(self, module: nn.Module, caller: FrameType) -> None:
-        kind, path = type(module).__name__, self._paths.get(module)
+        kind, path = _kind(module), self._paths.get(module)
         if path is None and self.call is None:
             self._adopt(_owner(module, caller), "", self._given)
         elif path is None and self.call is not None:
@@ -62,6 +62,12 @@ class Modules:
             named += [(tensor, Name("buffer", name)) for name, tensor in buffers]
             for tensor, name in named:
                 self._state[id(tensor)] = weakref.ref(module), name.path.rpartition(".")[2], name
+
+
+def _kind(module: nn.Module) -> str:
+    """The name of its class. Hugging Face's `kernels` wraps every function in one named `Func`."""
+    name = type(module).__name__
+    return str(getattr(module, "kernel_layer_name", name)) if name == "Func" else name
 
 
 def _owner(module: nn.Module, caller: FrameType) -> nn.Module:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from stepscope.tracker._model.history import Name, Value
-from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.capture import Capture
+from stepscope.tracker._torch.containers import tensors_in
 
 
 class _Trial(Capture):
@@ -56,14 +56,14 @@ def try_out(
     owner = model.__self__ if inspect.ismethod(model) else model
     trial = _Trial(owner if isinstance(owner, torch.nn.Module) else None)
     recorder = trial.recorder
-    for path, tensor in internals.tensors_in(_by_name(model, args) | kwargs):
+    for path, tensor in tensors_in(_by_name(model, args) | kwargs):
         recorder.value_of(tensor).name = Name("input", path)
     with trial.running():
         result = model(*args, **kwargs)
     with trial.reading():
         returned = [
             (path if path[:1].isalpha() else f"output {path}".strip(), value)
-            for path, tensor in internals.tensors_in(result)
+            for path, tensor in tensors_in(result)
             for value in recorder.values_in(tensor)[:1]
         ]
     return list(recorder.outputs), returned
