@@ -10,6 +10,7 @@ import subprocess
 import sys
 import termios
 import textwrap
+import threading
 import time
 
 import pyte
@@ -46,6 +47,24 @@ def clock(monkeypatch):
     return clock
 
 
+class Scalar:
+    """Looks like a tensor, and notes which thread reads it."""
+
+    ndim = 0
+
+    def __init__(self, value, reads):
+        self.value, self.reads = value, reads
+
+    def tolist(self):
+        self.reads.append(threading.current_thread())
+        return self.value
+
+
+@pytest.fixture
+def scalar():
+    return Scalar
+
+
 class Output(io.StringIO):
     @property
     def frames(self):
@@ -72,6 +91,21 @@ def out():
 @pytest.fixture
 def other_out():
     return Output()
+
+
+@pytest.fixture
+def one_clock(clock, monkeypatch):
+    """The clock, which tqdm reads too."""
+    monkeypatch.setattr("tqdm.std.time", clock)
+    monkeypatch.setattr("tqdm.std.tqdm.monitor", Monitor())
+    return clock
+
+
+class Monitor:
+    """Keeps tqdm from starting its thread."""
+
+    def report(self):
+        return True
 
 
 @pytest.fixture(autouse=True)

@@ -5,25 +5,13 @@ import sys
 import threading
 import weakref
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from tqdm import tqdm
 
 from stepscope.core import Counter, read, record
 from stepscope.progress import bar
-
-
-class Scalar:
-    """Looks like a tensor, and notes which thread reads it."""
-
-    ndim = 0
-
-    def __init__(self, value, reads):
-        self.value, self.reads = value, reads
-
-    def tolist(self):
-        self.reads.append(threading.current_thread())
-        return self.value
 
 
 def test_importing_needs_no_framework_and_a_bar_leaves_nothing_behind():
@@ -108,29 +96,29 @@ def test_a_generator_has_no_length_and_no_estimate(out, clock):
     assert out.frames[-1] == "3 ?"
 
 
-def test_values_are_read_for_frames_alone_on_the_loops_thread(out, clock):
+def test_values_are_read_for_frames_alone_on_the_loops_thread(out, clock, scalar):
     reads = []
     for step in (b := bar(range(1024), file=out, mode="bar", mininterval=1)):
-        b.set(loss=Scalar(step, reads))
+        b.set(loss=scalar(step, reads))
         clock.advance(1 / 256)
     assert reads == [threading.current_thread()] * 4
     assert "loss=1023" in out.frames[-1]
 
 
-def test_the_ticker_moves_the_clock_and_reads_nothing(out, clock):
+def test_the_ticker_moves_the_clock_and_reads_nothing(out, clock, scalar):
     reads = []
     for _ in (b := bar(range(1), file=out, mode="bar")):
-        b.set(loss=Scalar(1, reads))
+        b.set(loss=scalar(1, reads))
         clock.idle(7)
         assert "[00:07<" in out.frames[-1]
         assert not reads
 
 
-def test_only_the_latest_value_is_held_and_only_until_it_is_drawn(out, clock):
+def test_only_the_latest_value_is_held_and_only_until_it_is_drawn(out, clock, scalar):
     refs = []
 
     def offer():
-        value = Scalar(1, [])
+        value = scalar(1, [])
         refs.append(weakref.ref(value))
         b.set(loss=value)
 
@@ -147,12 +135,12 @@ def test_only_the_latest_value_is_held_and_only_until_it_is_drawn(out, clock):
 
 
 @pytest.mark.parametrize("how", [{"disable": True}, {"disable": None}, {}])
-def test_a_bar_that_draws_nothing_reads_nothing_and_still_counts(out, monkeypatch, how):
+def test_a_bar_that_draws_nothing_reads_nothing_and_still_counts(out, monkeypatch, how, scalar):
     monkeypatch.setenv("RANK", "0" if how else "1")
     reads = []
     for step in (b := bar(range(5), file=out, **how)):
         assert b.n == step
-        b.set(loss=Scalar(1, reads))
+        b.set(loss=scalar(1, reads))
     assert (b.n, reads, out.getvalue()) == (5, [], "")
 
 
@@ -167,10 +155,10 @@ def test_set_adds_and_set_postfix_replaces(out):
     assert out.frames[-1] == ", a=1, b=2"
 
 
-def test_an_unreadable_value_warns_once_and_the_loop_goes_on(out):
+def test_an_unreadable_value_warns_once_and_the_loop_goes_on(out, scalar):
     def train():
         for _ in (b := bar(range(5), **out.every_frame)):
-            b.set(loss=Scalar(1, None), lr=2)
+            b.set(loss=scalar(1, None), lr=2)
 
     with pytest.warns(UserWarning, match="cannot read 'loss'") as caught:
         train()
@@ -236,10 +224,10 @@ def test_a_closed_file_stops_nothing():
     assert b.n == 5
 
 
-def test_drawn_numbers_become_counters(out, clock, tmp_path):
+def test_drawn_numbers_become_counters(out, clock, tmp_path, scalar):
     with record(tmp_path / "run"):
         for step in (b := bar(range(8), desc="train", file=out, mode="bar", mininterval=1)):
-            b.set(loss=Scalar(step / 2, []), phase="warm")
+            b.set(loss=scalar(step / 2, []), phase="warm")
             clock.advance(0.25)
     (process,) = read(tmp_path / "run").processes
     found = [(c.label.name, c.label.category, c.value) for c in process.events(Counter)]
@@ -268,10 +256,10 @@ def test_a_count_that_is_no_number_is_refused_and_harms_no_later_bar(out, name):
     assert list(bar(range(2), file=out)) == [0, 1]
 
 
-def test_an_update_that_is_no_number_is_refused_and_the_bar_goes_on(out):
+def test_an_update_that_is_no_number_is_refused_and_the_bar_goes_on(out, scalar):
     with bar(total=5, file=out) as counted:
         with pytest.raises(TypeError, match="n must be an int or a float, not <"):
-            counted.update(Scalar(1, []))
+            counted.update(scalar(1, []))
         counted.update(2.5)
     assert "2.5/5" in out.frames[-1]
 
@@ -288,3 +276,47 @@ def test_values_can_be_cleared(out):
         steps.set_postfix({} if step else {"loss": 1})
     assert "loss=1" in out.frames[1]
     assert "loss" not in out.frames[-1]
+
+
+def test_set_postfix_and_set_description_show_the_item_that_is_worked_on(out, clock):
+    for name in (b := bar("abc", file=out, mode="bar")):
+        b.set_description(f"read {name}")
+        b.set_postfix(item=Path(name))
+        assert out.frames[-1].startswith(f"read {name}: ")
+        assert out.frames[-1].endswith(f"item={name}]")
+        clock.advance(1)
+
+
+def test_in_a_fast_loop_the_ticker_shows_the_item_that_is_stuck(out, clock):
+    for step in (b := bar(range(1000), file=out, mode="bar")):
+        b.set_postfix(item=step)
+        if step == 900:
+            assert len(out.frames) < 30
+            clock.idle(0.25)
+            assert out.frames[-1].endswith("item=900]")
+
+
+def test_a_long_step_shows_the_plain_values_that_were_set_in_it(out, clock, scalar):
+    reads = []
+    for name in (b := bar("ab", file=out, mode="bar")):
+        b.set(item=name, loss=scalar(ord(name), reads))
+        clock.idle(1)
+        assert out.frames[-1].endswith("item=a]" if name == "a" else "item=b, loss=97]")
+    assert len(reads) == 2
+
+
+def test_set_postfix_reads_no_tensor_and_keeps_its_last_value_in_view(out, clock, scalar):
+    reads = []
+    for step in (b := bar(range(2), file=out, mode="bar")):
+        b.set_postfix(loss=scalar(step + 5, reads), item=step)
+        assert len(reads) == step
+        clock.advance(1)
+    assert any(frame.endswith("loss=5, item=1]") for frame in out.frames)
+
+
+@pytest.mark.parametrize("options", [{"mode": "lines"}, {"mode": "bar", "delay": 5}])
+def test_set_postfix_prints_no_line_and_ends_no_delay(out, clock, options):
+    for name in (b := bar("abc", file=out, **options)):
+        b.set_postfix(item=name)
+        clock.idle(1)
+        assert not out.frames

@@ -118,3 +118,97 @@ def test_a_closed_pipe_changes_neither_the_run_nor_its_status(script, mode):
     )
     os.close(writer)
     assert (done.returncode, done.stdout) == (0, b"4950\n")
+
+
+POOL = """
+    import multiprocessing
+    from stepscope.progress import tqdm
+
+    def work(number):
+        options = dict(desc=f"worker {{number}}", position=number + 1, leave={leave})
+        for _ in {kind}(range(40 + 20 * number), mininterval=0, **options):
+            time.sleep(0.001)
+
+    if __name__ == "__main__":
+        with {kind}(total=4, desc="all") as jobs:
+            with multiprocessing.get_context("{start}").Pool(4) as pool:
+                for _ in pool.imap_unordered(work, range(4)):
+                    jobs.update()
+        print("end")
+"""
+
+
+@pytest.mark.parametrize("kind", ["bar", "tqdm"])
+@pytest.mark.parametrize(("start", "leave"), [("fork", True), ("fork", False), ("spawn", True)])
+def test_bars_in_a_process_pool_leave_no_stale_line(terminal, kind, start, leave):
+    lines = terminal(POOL.format(kind=kind, start=start, leave=leave)).finish()
+    *workers, whole, end = (line.split("|")[0] for line in lines)
+    assert sorted(workers) == [f"worker {number}: 100%" for number in range(4) if leave]
+    assert (whole, end) == ("all: 100%", "end")
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_process_map_takes_the_drop_in(terminal, start):
+    code = f"""
+        import multiprocessing
+        from tqdm.contrib.concurrent import process_map
+        from stepscope.progress import tqdm
+
+        def work(count):
+            return sum(tqdm(range(count), leave=False, position=1))
+
+        if __name__ == "__main__":
+            multiprocessing.set_start_method("{start}")
+            print(process_map(work, [3, 4, 5], tqdm_class=tqdm, max_workers=2))
+    """
+    whole, result = terminal(code).finish()
+    assert (whole[:5], result) == ("100%|", "[3, 6, 10]")
+
+
+def test_log_lines_pass_above_the_drop_in_and_tqdms_own_bars_share_the_screen(terminal):
+    lines = terminal("""
+        import tqdm as real
+        from stepscope.progress import tqdm, trange
+        logging.basicConfig(format="%(message)s")
+        for epoch in trange(2, desc="epochs"):
+            logging.warning("log")
+            for step in real.trange(1, desc="theirs", leave=False):
+                for _ in trange(1, desc="ours", leave=False):
+                    tqdm.write("write")
+                    real.tqdm.write("real")
+    """).finish()
+    assert lines[:-1] == ["log", "write", "real"] * 2
+    assert lines[-1].startswith("epochs: 100%|██")
+
+
+def test_the_drop_in_follows_a_resize_unless_a_width_is_assigned(terminal):
+    shell = terminal("""
+        from stepscope.progress import tqdm
+        with tqdm(total=1) as progress:
+            sys.stdin.read()
+        with tqdm(total=1) as progress:
+            progress.ncols = 45
+    """)
+    shell.wait_for(r"0/1 .*it/s]")
+    shell.resize(60)
+    shell.wait_for(r"0/1 .*it/s]")
+    assert [len(line) for line in shell.finish()] == [59, 45]
+
+
+def test_tqdms_variables_apply_to_the_drop_in(terminal):
+    code = "from stepscope.progress import trange; sum(trange(4))"
+    (line,) = terminal(code, TQDM_NCOLS="50", TQDM_UNIT="x").finish()
+    assert (len(line), line[-4:]) == (50, "x/s]")
+
+
+def test_a_forked_child_leaves_the_drop_in_alone_and_still_counts(terminal):
+    code = """
+        from stepscope.progress import tqdm
+        with tqdm(total=9, mininterval=0) as progress:
+            if os.fork() == 0:
+                progress.update(7)
+                sys.exit(progress.n)
+            progress.update(os.waitstatus_to_exitcode(os.wait()[1]) + 1)
+    """
+    (line,) = terminal(code).finish()
+    assert "8/9" in line

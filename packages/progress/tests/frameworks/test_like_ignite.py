@@ -9,7 +9,6 @@ import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import ProgressBar as IgniteBar
 from ignite.metrics import RunningAverage
-from tqdm import tqdm
 
 from stepscope.progress import ProgressBar
 
@@ -25,10 +24,7 @@ OUTPUT = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _one_clock(clock, monkeypatch):
-    monkeypatch.setattr("tqdm.std.time", clock)
-    monkeypatch.setattr(tqdm, "monitor_interval", 0)
+pytestmark = pytest.mark.usefixtures("one_clock")
 
 
 def run(progress, attach, epochs=2):

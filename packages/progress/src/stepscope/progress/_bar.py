@@ -4,25 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from stepscope.progress._forecast import Outlook, finish, run_left, time_left, wait_share
+from stepscope.progress._forecast import finish, outlook
 from stepscope.progress._latest import Latest
-from stepscope.progress._loop import SAMPLE_EVERY_S, Loop
 from stepscope.progress._meter import Meter
 from stepscope.progress._style import Mode, Style, check_count, known_total
 
 T = TypeVar("T")
-
-# Items that come faster than this are not timed: their wait is too short to be reported, and
-# reading the clock would be most of the bar's cost.
-_UNTIMED_RATE = 1e5
-
-
-def _outlook(loop: Loop, now: float) -> Outlook:
-    return Outlook(
-        left=time_left(loop, now) if loop.has_laps else None,
-        run_left=run_left(loop, now) if loop.parent is not None else None,
-        wait_share=wait_share(loop),
-    )
 
 
 class bar(Generic[T]):
@@ -107,16 +94,21 @@ class bar(Generic[T]):
     ) -> None:
         """tqdm's spelling of `set`. As there, it replaces all earlier values.
 
-        The values wait for the next frame, whatever `refresh` is.
+        With `refresh`, numbers and text are shown at once. Tensors wait for the next frame.
         """
-        self._latest.clear()
-        self.set(**{**(ordered_dict or {}), **values})
+        values = {**(ordered_dict or {}), **values}
+        self._latest.keep_only(values)
+        self.set(**values)
+        if refresh and self._meter is not None:
+            self._meter.refresh()
 
     def set_description(self, desc: str | None = None, refresh: bool = True) -> None:
-        """Change the text before the bar, from the next frame on, whatever `refresh` is."""
+        """Change the text before the bar: at once, or without `refresh` from the next frame on."""
         self._desc = str(desc or "")
         if self._meter is not None:
             self._meter.desc = self._desc
+            if refresh:
+                self._meter.refresh()
 
     def update(self, n: float = 1) -> None:
         """Count `n` more steps. A tensor is refused, since to read it would wait for its device."""
@@ -196,7 +188,7 @@ class bar(Generic[T]):
             self.close()
 
     def _open(self) -> Meter:
-        meter = Meter(self._style, self._latest, _outlook, self._desc, self._initial, self._total)
+        meter = Meter(self._style, self._latest, outlook, self._desc, self._initial, self._total)
         self._meter, self._closed = meter, False
         self._unread = self._latest.unread if meter.visible else None
         if meter.visible:
@@ -212,14 +204,10 @@ def _check(meter: Meter, now: float) -> bool:
     meter.check(now)
     if not meter.visible:
         return False
-    loop = meter.loop
-    steps, seconds = loop.n - loop.origin.n, now - loop.origin.time
-    rate = loop.rate() or 0
-    # The whole loop's mean counts too, or rare long waits between fast items would go unseen.
-    if meter.due_at <= now or rate < _UNTIMED_RATE or steps < _UNTIMED_RATE * seconds:
-        return True
-    meter.due_n = loop.n + int(rate * SAMPLE_EVERY_S)
-    return False
+    steps = meter.loop.untimed_steps(now) if meter.due_at > now else 0
+    if steps:
+        meter.due_n = meter.loop.n + steps
+    return not steps
 
 
 def _length(iterable: Any) -> int | None:

@@ -77,6 +77,15 @@ def wait_share(loop: Loop) -> float | None:
     return share if share >= _NOTABLE_SHARE else None
 
 
+def outlook(loop: Loop, now: float) -> Outlook:
+    """The figures for a bar that counts this very loop."""
+    return Outlook(
+        left=time_left(loop, now) if loop.has_laps else None,
+        run_left=run_left(loop, now) if loop.parent is not None else None,
+        wait_share=wait_share(loop),
+    )
+
+
 def finish(loop: Loop, now: float) -> None:
     """End a loop, and tell the one around it how much of the time will not recur."""
     pace = _pace(loop, now)

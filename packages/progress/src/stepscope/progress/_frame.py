@@ -27,35 +27,52 @@ class Frame(NamedTuple):
     outlook: Outlook = Outlook()
 
 
-def fields(frame: Frame, bar_format: str | None, width: int | None) -> dict[str, Any]:
-    """Arguments for `tqdm.format_meter`. Those that it does not know become format fields."""
-    left, run_left, wait_share = frame.outlook
-    total = frame.total if frame.total and frame.n <= frame.total else None
+def note_fields(outlook: Outlook) -> dict[str, str]:
+    """Our own format fields."""
+    _, run_left, wait_share = outlook
     run_remaining = "?" if run_left is None else tqdm.format_interval(round(run_left))
     data_wait = "" if wait_share is None else f"{wait_share:.0%}"
     notes = [f"run {run_remaining} left"] if run_left else []
     notes += [f"data wait {data_wait}"] if data_wait else []
+    return {
+        "notes": " " + ", ".join(notes) if notes else "",
+        "run_remaining": run_remaining,
+        "data_wait": data_wait,
+    }
 
+
+def format_with_notes(desc: object, has_total: object) -> str:
+    """tqdm's default layout, and then the notes."""
+    counting = ("{desc}: " if desc else "") + _WITHOUT_TOTAL
+    return (_WITH_TOTAL if has_total else counting) + "{notes}"
+
+
+def escape(text: str) -> str:
+    """`text`, with its control characters spelt out."""
+    return text.translate(_CONTROLS)
+
+
+def fields(frame: Frame, bar_format: str | None, width: int | None) -> dict[str, Any]:
+    """Arguments for `tqdm.format_meter`. Those that it does not know become format fields."""
+    left = frame.outlook.left
+    total = frame.total if frame.total and frame.n <= frame.total else None
     if not bar_format:
-        counting = ("{desc}: " if frame.desc else "") + _WITHOUT_TOTAL
-        bar_format = (_WITH_TOTAL if total else counting) + "{notes}"
+        bar_format = format_with_notes(frame.desc, total)
         frame = frame._replace(desc=frame.desc.removesuffix(": "))
     elif bar_format == IGNITE_FORMAT:
         bar_format += "{notes}"
 
     result = {
-        "prefix": frame.desc.translate(_CONTROLS),
+        "prefix": escape(frame.desc),
         "n": frame.n,
         "initial": frame.initial,
         "total": total,
         "elapsed": frame.elapsed,
         "rate": frame.rate,
         # tqdm trims a line in quadratic time.
-        "postfix": frame.postfix[: width or None].translate(_CONTROLS),
+        "postfix": escape(frame.postfix[: width or None]),
         "bar_format": bar_format,
-        "notes": " " + ", ".join(notes) if notes else "",
-        "run_remaining": run_remaining,
-        "data_wait": data_wait,
+        **note_fields(frame.outlook),
     }
     if total is None:
         result["remaining"] = "?"  # tqdm says 00:00.

@@ -1,9 +1,10 @@
 """The values that `bar.set` holds until a frame is drawn."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from stepscope.progress._meter import warn_once
-from stepscope.progress._values import Reading, flatten, is_array
+from stepscope.progress._values import Reading, flatten, is_array, is_plain
 
 
 class Latest:
@@ -29,13 +30,19 @@ class Latest:
         cleared, self._cleared = self._cleared, False
         return fresh if names or cleared else None
 
-    def clear(self) -> None:
+    def keep_only(self, names: Iterable[str]) -> None:
+        """Drop all values. Those under `names` are shown until their next are read."""
         self.unread.clear()
-        self._readings.clear()
+        self._readings = {name: self._readings.get(name, []) for name in names}
         self._cleared = True
 
     def shown(self) -> list[Reading]:
-        return [reading for found in self._readings.values() for reading in found]
+        # The ticker calls this while the owner writes, hence the copies.
+        readings = self._readings.copy()
+        for name, value in self.unread.copy().items():
+            if is_plain(value):
+                readings[name] = list(flatten(name, value, is_array, _describe))
+        return [reading for found in readings.values() for reading in found]
 
     def release(self) -> None:
         self.unread.clear()

@@ -8,6 +8,9 @@ SAMPLE_EVERY_S = 0.1
 _FIRST_STEPS = 10  # Each of these is sampled, so that an estimate is there early.
 _RECENT = 6  # This many samples in a row, each this much slower than the mean, make a new pace.
 _SLOWDOWN = 1.5
+# Items that come faster than this are not timed: their wait is too short to be reported, and
+# reading the clock would be most of the bar's cost.
+_UNTIMED_RATE = 1e5
 
 
 class Sample(NamedTuple):
@@ -100,6 +103,13 @@ class Loop:
         start = recent[-self._span - 1 :][0] if self._span else self.anchor
         seconds = recent[-1].time - start.time
         return (recent[-1].n - start.n) / seconds if seconds > 0 else None
+
+    def untimed_steps(self, now: float, seconds: float = SAMPLE_EVERY_S) -> int:
+        """How many steps will fill `seconds`, if they are too fast to be timed. Otherwise 0."""
+        rate = self.rate() or 0
+        # The whole loop's mean counts too, or rare long waits between fast items would go unseen.
+        slow = self.n - self.origin.n < _UNTIMED_RATE * (now - self.origin.time)
+        return 0 if slow or rate < _UNTIMED_RATE else int(rate * seconds)
 
     def _add(self, latest: Sample) -> None:
         if self.first is None:

@@ -11,8 +11,11 @@ from stepscope.progress._forecast import Outlook
 from stepscope.progress._frame import Frame
 from stepscope.progress._loop import Loop
 from stepscope.progress._style import Style
-from stepscope.progress._surfaces import Lines, Surface, step_aside
+from stepscope.progress._surfaces import Lines, Surface
+from stepscope.progress._terminal import step_aside
 from stepscope.progress._values import Reading, as_postfix, record
+
+_MOST_REFRESHES = 20  # Between two regular frames. The ticker draws what is asked for beyond that.
 
 
 class Source(Protocol):
@@ -22,7 +25,7 @@ class Source(Protocol):
         """What has not been drawn yet, if anything. This may wait for a device."""
 
     def shown(self) -> list[Reading]:
-        """All that is to be shown, as last read."""
+        """All that is to be shown. Any thread may ask, so tensors are as last read."""
 
     def release(self) -> None:
         """Let go of whatever has not been read."""
@@ -40,7 +43,7 @@ class Meter:
     """The owner counts in `loop`, and calls `check` at the end of a step once `due_at` has passed.
 
     An owner that reads no clock may go by `due_n`, which the ticker lowers to get its attention.
-    Only `check` and `close` read metrics. The ticker repeats the last that were read.
+    Only `check` and `close` read tensors. Other frames repeat the last that were read.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Meter:
         total: float | None,
     ) -> None:
         self.desc = desc
+        self.postfix = ""  # Shown in place of the source's values, while it has none.
         self.counts_starts = False  # If so, the first count comes before any time has passed.
         self.due_at = self.due_n = math.inf
         self._source, self._outlook = source, outlook
@@ -63,7 +67,8 @@ class Meter:
         self.loop = Loop(now, n, total, surface.smoothing if surface is not None else 0)
         if surface is None:
             return
-        self._postfix = self._given_postfix = str(surface.postfix or "")
+        self.postfix = str(surface.postfix or "")
+        self._refreshes = 0
         self._interval = max(surface.mininterval, surface.least_interval)
         self._heartbeat = max(self._interval, surface.heartbeat)
         self._hidden_until = now + surface.delay
@@ -78,7 +83,7 @@ class Meter:
             _ticker.add(self)
             if not surface.delay and not isinstance(surface, Lines):
                 self._read()
-                surface.show(self._frame(time.perf_counter()))
+                surface.show(self.frame(time.perf_counter()))
 
     def check(self, now: float) -> None:
         """Take a sample, and draw a frame if one is due."""
@@ -90,9 +95,20 @@ class Meter:
         loop.sample(now)
         if now >= self._frame_at and abs(loop.n - self._frame_n) >= surface.miniters:
             self._read()
-            surface.show(self._frame(now))
+            self._refreshes = 0
+            surface.show(self.frame(now))
             self._frame_at, self._frame_n = time.perf_counter() + self._interval, loop.n
         self.due_at = min(loop.sample_at, self._frame_at)
+
+    def refresh(self) -> None:
+        """Show a change of text now, and not when the step ends. Plain lines keep their pace."""
+        surface = self._surface
+        if surface is not None and not surface.least_interval:
+            self._refreshes += 1
+            if self._refreshes <= _MOST_REFRESHES:
+                now = time.perf_counter()
+                if now >= self._hidden_until:
+                    surface.show(self.frame(now))
 
     def tick(self, now: float) -> None:
         """On the ticker's thread: draw a frame if the loop has been away for long."""
@@ -103,9 +119,11 @@ class Meter:
             self.due_n = -math.inf
         if isinstance(surface, Lines) and self.loop.child is not None:
             self._seen_at = now  # The loop within speaks for both.
-        elif now >= max(self._seen_at + self._heartbeat, self._hidden_until):
-            self._seen_at = now
-            surface.show(self._frame(now))
+        elif now >= self._hidden_until and (
+            now >= self._seen_at + self._heartbeat or self._refreshes > _MOST_REFRESHES
+        ):
+            self._seen_at, self._refreshes = now, 0
+            surface.show(self.frame(now))
 
     def close(self) -> None:
         """Draw the last frame, with the count as it stands."""
@@ -115,7 +133,7 @@ class Meter:
             if surface is not None and now >= self._hidden_until:
                 if not _ticker.is_ticker():
                     self._read()
-                last = self._frame(now)._replace(rate=None)
+                last = self.frame(now)._replace(rate=None)
                 if last.total is not None and last.n < last.total:  # The run may be over.
                     last = last._replace(outlook=last.outlook._replace(run_left=None))
         finally:
@@ -131,17 +149,8 @@ class Meter:
         if surface is not None:
             surface.disable = True
 
-    def _take_surface(self) -> Surface | None:
-        surface, self._surface, self.visible = self._surface, None, False
-        return surface
-
-    def _read(self) -> None:
-        fresh = self._source.read()
-        if fresh is not None:
-            self._postfix = as_postfix(self._source.shown()) or self._given_postfix
-            record(fresh, self._category)
-
-    def _frame(self, now: float) -> Frame:
+    def frame(self, now: float) -> Frame:
+        """How things stand. This reads no tensor."""
         loop, rate, initial = self.loop, self.loop.rate(), self.loop.origin.n
         if self.counts_starts and loop.n == initial + 1:
             rate, initial = None, loop.n
@@ -151,4 +160,14 @@ class Meter:
             least = (loop.total - loop.n - 1) / rate
             outlook = outlook._replace(run_left=max(outlook.run_left, least))
         elapsed = now - loop.origin.time
-        return Frame(self.desc, loop.n, initial, loop.total, elapsed, rate, self._postfix, outlook)
+        postfix = as_postfix(self._source.shown()) or self.postfix
+        return Frame(self.desc, loop.n, initial, loop.total, elapsed, rate, postfix, outlook)
+
+    def _take_surface(self) -> Surface | None:
+        surface, self._surface, self.visible = self._surface, None, False
+        return surface
+
+    def _read(self) -> None:
+        fresh = self._source.read()
+        if fresh is not None:
+            record(fresh, self._category)

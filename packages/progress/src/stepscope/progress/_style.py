@@ -13,11 +13,40 @@ from tqdm import tqdm
 from stepscope.core.plugin import rank, world_size
 from stepscope.progress._frame import check_format
 from stepscope.progress._stream import Stream
-from stepscope.progress._surfaces import Lines, Surface, Terminal, widget_class, write
+from stepscope.progress._surfaces import Lines, Surface, Terminal, class_like, widget_class
+from stepscope.progress._terminal import write
 
 Mode = Literal["auto", "bar", "lines"]
 
-_TQDM_ARGUMENTS = set(inspect.signature(tqdm.__init__).parameters) - {"self", "iterable", "kwargs"}
+# In order, from `desc` on.
+TQDM_ARGUMENTS = list(inspect.signature(tqdm.__init__).parameters)[2:-1]
+
+
+def check_mode(mode: object) -> None:
+    if mode not in get_args(Mode):
+        raise ValueError(f"mode must be 'auto', 'bar' or 'lines', not {mode!r}")
+
+
+def is_silent(all_ranks: bool) -> bool:
+    """Whether this rank leaves the drawing to rank 0."""
+    return not all_ranks and rank() != 0
+
+
+def sharing_rank(all_ranks: bool) -> int | None:
+    """This rank, if other ranks draw too."""
+    return rank() if all_ranks and world_size() > 1 else None
+
+
+def line_tag(all_ranks: bool) -> str:
+    return "" if sharing_rank(all_ranks) is None else f"[rank {rank()}] "
+
+
+def redraws(mode: Mode, all_ranks: bool, stream: Stream) -> bool:
+    """Whether frames replace each other on this stream, or else are printed as lines."""
+    if mode != "auto":
+        return mode == "bar"
+    able = _in_notebook(stream) or (stream.isatty() and os.environ.get("TERM") != "dumb")
+    return able and sharing_rank(all_ranks) is None
 
 
 def check_count(name: str, value: object) -> None:
@@ -39,11 +68,11 @@ class Style:
     mode: Mode
     all_ranks: bool
     options: dict[str, Any]
+    tqdm_class: type | None = None  # One that is to do the drawing, in place of ours.
 
     def __post_init__(self) -> None:
-        if self.mode not in get_args(Mode):
-            raise ValueError(f"mode must be 'auto', 'bar' or 'lines', not {self.mode!r}")
-        if unknown := sorted(self.options.keys() - _TQDM_ARGUMENTS):
+        check_mode(self.mode)
+        if unknown := sorted(self.options.keys() - TQDM_ARGUMENTS):
             raise TypeError(
                 f"unknown argument {unknown[0]!r}: a bar takes mode, all_ranks and tqdm's arguments"
             )
@@ -54,7 +83,7 @@ class Style:
 
     def open(self) -> Surface | None:
         """A new surface, or None if this process is to draw nothing."""
-        if self.options.get("disable") or (rank() != 0 and not self.all_ranks):
+        if self.options.get("disable") or is_silent(self.all_ranks):
             return None
         surface = self._choose()
         return None if surface is None or surface.disable else surface
@@ -71,19 +100,18 @@ class Style:
             return None
         stream = Stream(file)
         options: dict[str, Any] = self.options | {"file": stream, "gui": False}
-        shared = self.all_ranks and world_size() > 1
-        in_notebook = file in (sys.stderr, sys.stdout) and _has_notebook()
-
-        if self.mode != "lines" and in_notebook and (widget := widget_class()):
+        if self.tqdm_class is not None:
+            return class_like(self.tqdm_class)(**options)
+        if self.mode != "lines" and _in_notebook(stream) and (widget := widget_class()):
             return widget(**options)
-        redraws = in_notebook or (stream.isatty() and os.environ.get("TERM") != "dumb")
-        if self.mode == "bar" or (self.mode == "auto" and redraws and not shared):
-            if shared:
-                options.setdefault("position", rank())
-            return Terminal(**options)
-        return Lines(f"[rank {rank()}] " if shared else "", **options)
+        if not redraws(self.mode, self.all_ranks, stream):
+            return Lines(line_tag(self.all_ranks), **options)
+        if (position := sharing_rank(self.all_ranks)) is not None:
+            options.setdefault("position", position)
+        return Terminal(**options)
 
 
-def _has_notebook() -> bool:
+def _in_notebook(stream: Stream) -> bool:
     ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    has_kernel = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    return has_kernel and stream in (sys.stderr, sys.stdout)

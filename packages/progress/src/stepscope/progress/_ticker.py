@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from stepscope.core.plugin import Background, guard_console
-from stepscope.progress._surfaces import LOCK, forget_writers, step_aside
+from stepscope.progress._terminal import LOCK, forget_writers, step_aside
 
 _TICK_S = 0.1
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Number, Real
+from pathlib import PurePath
 from typing import Any
 
 from tqdm import tqdm
@@ -19,6 +20,13 @@ Reading = tuple[str, Number | str]
 def is_array(value: object) -> bool:
     """Whether this is a tensor or array of any framework."""
     return hasattr(value, "ndim") and hasattr(value, "tolist")
+
+
+def is_plain(value: object) -> bool:
+    """Whether any thread may show this value at any time: it cannot change, and is on no device."""
+    if type(value) in (tuple, list):  # A list that changes meanwhile does no harm.
+        return all(map(is_plain, islice(value, MOST_ELEMENTS)))  # type: ignore[call-overload]
+    return value is None or isinstance(value, int | float | str | bytes | PurePath | Number)
 
 
 def flatten(
