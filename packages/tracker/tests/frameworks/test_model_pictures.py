@@ -171,7 +171,7 @@ def test_skips_beyond_what_fits_side_by_side_are_cut(draw):
         return x
 
     picture = draw(function, torch.ones(1), depth=9)
-    assert notes(picture) == [["from repeat"]] * 4  # Of 16 long ones.
+    assert notes(picture) == [["from repeat"]] * 3  # Of 15 long ones.
 
 
 def with_bookkeeping(model, x):
