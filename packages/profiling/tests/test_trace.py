@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepscope.profiling as nvtx
-from stepscope.core import Range, StepscopeError, read, record
+from stepscope.core import Mark, Range, StepscopeError, read, record
 from stepscope.core.plugin import Label, current_journal, enter_phase
 from stepscope.profiling._trace import nesting
 
@@ -202,6 +202,55 @@ def test_a_choice_of_steps_is_refused_where_there_are_none(out, tmp_path):
         nvtx.mark("m")
     with pytest.raises(StepscopeError, match="no steps at all"):
         nvtx.write_trace(out, tmp_path / "trace.json", steps=(1, 2))
+
+
+def three_marks(out):
+    """The seconds, from the recording's start, of three marks inside a range that never ends."""
+    with record(out):
+        nvtx.start_range("unfinished")
+        with nvtx.annotate("whole"):
+            for name in "abc":
+                nvtx.mark(name)
+    [process] = read(out).processes
+    [whole] = [each for each in process.events(Range) if each.end]
+    marks = [(mark.time - process.started) / 1e9 for mark in process.events(Mark)]
+    return *marks, (whole.end - process.started) / 1e9
+
+
+def test_a_choice_of_seconds_keeps_only_that_time(load, out):
+    a, b, c, end = three_marks(out)
+    before, after = (a + b) / 2, (b + c) / 2
+
+    def shown(*seconds):
+        return dict(load(seconds=seconds).query("select name, dur from slice"))
+
+    middle = shown(before, after)
+    assert set(middle) == {"unfinished", "whole", "b"}
+    assert middle["whole"] == middle["unfinished"] == pytest.approx((after - before) * 1e9, abs=2)
+    assert set(shown(None, after)) == {"unfinished", "whole", "a", "b"}
+    assert set(shown(before, after - end)) == set(middle)
+    for tail in shown(after, None), shown(after - end, None), shown(after, 1e6):
+        assert (set(tail), tail["unfinished"]) == ({"unfinished", "whole", "c"}, -1)
+    assert shown(-math.inf, math.inf) == dict(load().query("select name, dur from slice"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seconds": (900, 901)}, "no time from 900 to 901 seconds: it lasts "),
+        ({"seconds": (None, -900)}, "no time from 0 to -"),
+        ({"seconds": (2, 1)}, "start sooner"),
+        ({"seconds": (math.nan, 1)}, "start sooner"),
+        ({"seconds": ("1", "2")}, "a number or None"),
+        ({"seconds": 5}, r"\(start, end\)"),
+        ({"seconds": (0, 1), "steps": (1, 2)}, "only one"),
+    ],
+)
+def test_seconds_that_are_not_there_are_refused(out, tmp_path, options, message):
+    three_marks(out)
+    with pytest.raises(StepscopeError, match=message):
+        nvtx.write_trace(out, tmp_path / "trace.json", **options)
+    assert list(tmp_path.iterdir()) == [out]
 
 
 def test_what_the_cap_dropped_is_said(load, out):

@@ -3,6 +3,7 @@
 from stepscope.profiling._annotations import annotate, mark, pop_range, push_range
 from stepscope.profiling._counters import counter
 from stepscope.profiling._domains import Domain, get_domain
+from stepscope.profiling._members import annotate_methods, annotate_modules, remove_annotations
 from stepscope.profiling._settings import enabled
 from stepscope.profiling._started import end_range, start_range
 from stepscope.profiling._summary import Summary, SummaryRow, summarize
@@ -13,6 +14,8 @@ __all__ = [
     "Summary",
     "SummaryRow",
     "annotate",
+    "annotate_methods",
+    "annotate_modules",
     "counter",
     "enabled",
     "end_range",
@@ -20,6 +23,7 @@ __all__ = [
     "mark",
     "pop_range",
     "push_range",
+    "remove_annotations",
     "start_range",
     "summarize",
     "write_trace",

@@ -10,6 +10,7 @@ from stepscope.profiling import _nvtx, _torch
 from stepscope.profiling._payloads import plain
 from stepscope.profiling._settings import ENABLED, TOOL_ATTACHED
 from stepscope.profiling._style import Style
+from stepscope.profiling._tasks import current_task
 
 Closer = Callable[[], object]
 
@@ -42,6 +43,29 @@ def open_mirrors(style: Style, payload: object, overlaps: bool) -> Closer | None
     if in_tool and in_torch:
         return lambda: (in_torch(), in_tool())
     return in_tool or in_torch
+
+
+def open_outside_profiler(style: Style) -> Closer:
+    """Open a range in the recorder and the NVTX tool, and return the call that closes it.
+
+    Make that call on this thread, and in the reverse order of opening.
+    """
+    pop = None
+    if TOOL_ATTACHED:
+        push, pop = _nvtx.push_and_pop(style)
+        push()
+    task = current_task()
+    task_id, recorded = 0 if task is None else id(task), is_recording()
+    if recorded:
+        plugin.begin(style.label, None, task_id)
+
+    def close() -> None:
+        if recorded:
+            plugin.end(style.label, task_id)
+        if pop:
+            pop()
+
+    return close
 
 
 def send_mark(style: Style, payload: object) -> None:

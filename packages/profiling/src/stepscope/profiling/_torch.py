@@ -1,6 +1,6 @@
 """Ranges for torch.profiler, and stand-ins for torch.compile. This never imports torch.
 
-Every private name of torch's that the package uses is here.
+Every private name of torch's that the package uses is here, or in `_modules/internals.py`.
 """
 
 import functools

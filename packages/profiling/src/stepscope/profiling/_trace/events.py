@@ -148,7 +148,7 @@ class ProcessTrace:
         first, last = self._window
         if end is None:
             fields["unfinished"] = True
-            end = None if self._window is EVERYTHING else last
+            end = None if last == EVERYTHING.end else last
         elif start < first or end > last:
             fields["uncut_ms"] = (end - start) / 1e6
         start = max(start, first) - self._origin

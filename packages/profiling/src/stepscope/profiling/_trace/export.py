@@ -12,24 +12,34 @@ from stepscope.profiling._trace.nesting import Spill
 from stepscope.profiling._trace.output import write_whole
 from stepscope.profiling._trace.text import naming
 from stepscope.profiling._trace.tracks import Numbers, Tracks
-from stepscope.profiling._trace.window import Window, windows
+from stepscope.profiling._trace.window import Window, by_seconds, by_steps
 
 _LINES_PER_WRITE = 1024
 
 
 def write_trace(
-    recording: Source, path: str | os.PathLike[str], *, steps: tuple[int, int] | None = None
+    recording: Source,
+    path: str | os.PathLike[str],
+    *,
+    steps: tuple[int, int] | None = None,
+    seconds: tuple[float | None, float | None] | None = None,
 ) -> None:
     """Write a trace that https://ui.perfetto.dev opens. A name that ends in `.gz` is gzipped.
 
-    `recording` is what `read` returned, or a directory. `steps=(first, last)` keeps only those
-    steps, both included, so that a long run still opens. Memory does not grow with the events.
+    `recording` is what `read` returned, or a directory. Memory does not grow with the events.
 
-    Raises `StepscopeError` if the recording has none of those steps, or if `path` cannot be
-    written. Whatever was at `path` is then left as it was.
+    So that a long run still opens, `steps=(first, last)` keeps only those steps, both included.
+    Or `seconds=(start, end)` keeps that time, counted from the recording's start. As in a slice,
+    None leaves an end open and a negative number counts back from the last event.
+
+    Raises `StepscopeError` if the recording has none of those steps or seconds, or if `path` cannot
+    be written. Whatever was at `path` is then left as it was.
     """
+    if steps is not None and seconds is not None:
+        raise StepscopeError("a trace is cut by steps or by seconds: give only one of them")
     opened, path = open_recording(recording), os.fspath(path)
-    shown, origin = windows(opened, steps), _origin(opened)
+    origin = _origin(opened)
+    shown = by_steps(opened, steps) if seconds is None else by_seconds(opened, seconds, origin)
     try:
         with contextlib.closing(Spill()) as spill:
             write_whole(path, _document(_sections(opened, shown, origin, spill), origin))
