@@ -1,4 +1,4 @@
-"""Side by side with `tqdm.auto`: each program must draw the same frames and give the same result."""
+"""Side by side with `tqdm.auto`: each program must give the same frames and the same result."""
 
 import asyncio
 import contextlib

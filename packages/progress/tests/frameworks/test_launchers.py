@@ -104,3 +104,33 @@ def test_a_notebook_can_have_lines(cell):
     bars, printed = cell("for _ in bar('ab', mode='lines'): pass")
     assert bars == []
     assert printed.startswith("100%|##########| 2/2 [")
+
+
+def test_the_drop_in_is_tqdms_widget(cell):
+    code = """
+layout = "{{l_bar}}{{bar}}{{postfix}}"
+for _ in (b := {0}.tqdm("abc", desc="<b>", colour="green", bar_format=layout)):
+    b.set_postfix(x=1)
+for _ in {0}.trange(5, leave=False, bar_format="{{n}}"): pass
+for _ in {0}.tqdm(iter("abc"), bar_format="{{n}}"): break
+"""
+    cell("import tqdm.auto, stepscope.progress")
+    ours, theirs = (cell(code.format(name)) for name in ("stepscope.progress", "tqdm.auto"))
+    seen = [
+        [[(widget["value"], widget.get("bar_style")) for widget in bar] for bar in bars]
+        for bars, _ in (ours, theirs)
+    ]
+    assert len(seen[0]) == 3
+    assert (seen[0], ours[1]) == (seen[1], "")
+
+
+def test_the_drop_ins_widget_has_the_notes_and_can_be_lines(cell):
+    bars, printed = cell("""
+import time
+from stepscope.progress import tqdm
+for _ in tqdm((time.sleep(0.03) for _ in range(6)), total=6): pass
+for _ in tqdm("ab", mode="lines"): pass
+""")
+    ((_, _, right),) = bars
+    assert "data wait" in text(right)
+    assert printed.startswith("100%|██████████| 2/2 [")

@@ -9,6 +9,7 @@ import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import ProgressBar as IgniteBar
 from ignite.metrics import RunningAverage
+from tqdm import tqdm
 
 from stepscope.progress import ProgressBar
 
@@ -124,3 +125,78 @@ def test_log_message_goes_to_the_same_place(out, capsys):
         kind(file=out).log_message("to the file")
     assert capsys.readouterr() == ("to standard output\n" * 2, "")
     assert out.getvalue() == "to the file\n" * 2
+
+
+def test_it_has_every_public_member_of_ignites():
+    assert {name for name in dir(IgniteBar()) if not name.startswith("_")} <= {*dir(ProgressBar())}
+
+
+def with_both(out, other_out, program):
+    """What `program(progress, engine)` returns and leaves on the screen, for each bar."""
+    outcomes = []
+    for progress, output in (
+        (ProgressBar(True, file=out, mode="bar"), out),
+        (IgniteBar(True, file=other_out), other_out),
+    ):
+        engine = Engine(lambda engine, batch: batch)
+        progress.attach(engine)
+        result = program(progress, engine)
+        engine.run(range(4), max_epochs=2)
+        outcomes.append((result, progress.pbar, last_frames(output)))
+    assert outcomes[0] == outcomes[1]
+    return outcomes[0]
+
+
+def test_pbar_is_the_open_bar(out, other_out):
+    def program(progress, engine):
+        seen = [progress.pbar]
+
+        @engine.on(Events.ITERATION_COMPLETED)
+        def look():
+            bar = progress.pbar
+            seen.append((bar.n, bar.total, bar.leave, bar.format_dict["n"], len(bar)))
+            assert isinstance(bar, tqdm)
+            bar.set_description("Mine")
+            bar.set_postfix(lr=0.001234)
+            bar.colour = "green"
+            bar.refresh()
+
+        return seen
+
+    seen, _, lines = with_both(out, other_out, program)
+    assert seen[1] == (1, 4, True, 1, 4)
+    assert "lr=0.00123" in lines[-1]
+    assert "\x1b[32m" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda progress: setattr(progress, "persist", False),
+        lambda progress: setattr(progress, "bar_format", "{desc}{n}"),
+        lambda progress: progress.tqdm_kwargs.update(ascii=" >="),
+        lambda progress: setattr(progress, "pbar_cls", tqdm),
+        lambda progress: setattr(progress, "pbar_cls", Shouting),
+    ],
+)
+def test_an_assigned_attribute_applies_to_the_next_bar(out, other_out, change):
+    def program(progress, engine):
+        engine.add_event_handler(Events.EPOCH_COMPLETED(once=1), lambda: change(progress))
+        return progress.persist, progress.bar_format, [*progress.tqdm_kwargs]
+
+    assert with_both(out, other_out, program)[2]
+
+
+class Shouting(tqdm):
+    @staticmethod
+    def format_meter(**fields):
+        return tqdm.format_meter(**fields | {"prefix": fields["prefix"].upper()})
+
+
+def test_attach_opt_params_handler_does_nothing(out, other_out):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+
+    def program(progress, engine):
+        return progress.attach_opt_params_handler(engine, Events.ITERATION_STARTED, optimizer)
+
+    assert with_both(out, other_out, program)[0] is None

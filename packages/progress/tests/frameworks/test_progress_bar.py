@@ -355,3 +355,50 @@ def test_validation_within_a_single_epoch_counts_toward_the_time_left(
     [(then, frame)] = seen
     minutes, seconds = re.search(r"<(\d+):(\d+)", frame).groups()
     assert int(minutes) * 60 + int(seconds) == pytest.approx(clock.now - then, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["description", "tag"])
+def test_attach_output_handler_makes_a_bar(engine, out, name):
+    progress = ProgressBar(True, file=out, mode="bar")
+    options = {name: "Fit", "output_transform": lambda x: {"loss": x}}
+    with progress.attach_output_handler(engine, Events.ITERATION_COMPLETED, **options):
+        engine.run(range(3))
+    engine.run(range(5), max_epochs=1)
+    assert re.match(r"Fit: \[3/3\] 100%.*loss=3 ", out.frames[-1])
+
+
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_pbar_works_on_every_rank_and_adds_to_the_metrics(engine, out, monkeypatch, rank):
+    monkeypatch.setenv("RANK", rank)
+    progress, seen = ProgressBar(True, file=out, mode="bar"), []
+    progress.attach(engine, output_transform=int)
+    at(engine, 2, lambda: progress.pbar.set_postfix(lr=0.5))
+    at(engine, 2, lambda: seen.extend([progress.pbar.desc, str(progress.pbar)]))
+    engine.run(range(3))
+    assert seen[0] == "Iteration: "
+    assert seen[1].startswith("Iteration: [2/3]")
+    assert ("output=3, lr=0.5" in out.getvalue()) == (rank == "0")
+
+
+def test_pbar_is_the_evaluators_while_that_runs(engine, out, clock):
+    progress, totals = ProgressBar(file=out), []
+    evaluator = Engine(lambda engine, batch: totals.append(progress.pbar.total))
+    progress.attach(engine)
+    progress.attach(evaluator)
+    at(engine, 1, lambda: evaluator.run(range(1)))
+    at(engine, 2, lambda: totals.append(progress.pbar.total))
+    engine.run(range(3))
+    assert totals == [1, 3]
+
+
+def test_pbar_cls_may_be_a_subclass_of_the_drop_in_and_nothing_but_a_tqdm(engine, out):
+    progress = ProgressBar(True, file=out)
+    progress.pbar_cls = type(
+        "Mine", (progress.pbar_cls,), {"format_meter": lambda *_, **__: "mine"}
+    )
+    progress.attach(engine)
+    engine.run(range(3))
+    assert out.frames[-1] == "mine"
+    progress.pbar_cls = print
+    with pytest.raises(TypeError, match="pbar_cls must be a subclass of tqdm, not <built-in"):
+        progress.attach(engine)

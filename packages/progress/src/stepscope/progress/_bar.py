@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from stepscope.progress._forecast import finish, outlook
+from stepscope.progress._forecast import outlook
 from stepscope.progress._latest import Latest
 from stepscope.progress._meter import Meter
 from stepscope.progress._style import Mode, Style, check_count, known_total
@@ -136,10 +136,7 @@ class bar(Generic[T]):
             self._latest.release()
             return
         self._n = meter.loop.n
-        try:
-            meter.close()
-        finally:
-            finish(meter.loop, time.perf_counter())
+        meter.end()
 
     def __iter__(self) -> Iterator[T]:
         if self._iterable is None:

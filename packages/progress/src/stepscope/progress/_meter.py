@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from stepscope.progress import _ticker
-from stepscope.progress._forecast import Outlook
+from stepscope.progress._forecast import Outlook, finish
 from stepscope.progress._frame import Frame
 from stepscope.progress._loop import Loop
 from stepscope.progress._style import Style
@@ -56,18 +56,19 @@ class Meter:
         total: float | None,
     ) -> None:
         self.desc = desc
-        self.postfix = ""  # Shown in place of the source's values, while it has none.
+        self.added_postfix = ""  # Shown after the source's values.
+        self._given_postfix = ""  # Shown while there is nothing else.
         self.counts_starts = False  # If so, the first count comes before any time has passed.
         self.due_at = self.due_n = math.inf
         self._source, self._outlook = source, outlook
         self._category = str(style.options.get("desc") or "")
-        self._surface = surface = style.open()
+        self.surface = surface = style.open()
         self.visible = surface is not None
         now = time.perf_counter()
         self.loop = Loop(now, n, total, surface.smoothing if surface is not None else 0)
         if surface is None:
             return
-        self.postfix = str(surface.postfix or "")
+        self._given_postfix = str(surface.postfix or "")
         self._refreshes = 0
         self._interval = max(surface.mininterval, surface.least_interval)
         self._heartbeat = max(self._interval, surface.heartbeat)
@@ -78,7 +79,7 @@ class Meter:
 
     def start(self) -> None:
         """Draw the first frame, before the first step."""
-        surface = self._surface
+        surface = self.surface
         if surface is not None:
             _ticker.add(self)
             if not surface.delay and not isinstance(surface, Lines):
@@ -87,7 +88,7 @@ class Meter:
 
     def check(self, now: float) -> None:
         """Take a sample, and draw a frame if one is due."""
-        surface, loop = self._surface, self.loop
+        surface, loop = self.surface, self.loop
         if surface is None:
             self.due_at = self.due_n = math.inf
             return
@@ -102,7 +103,7 @@ class Meter:
 
     def refresh(self) -> None:
         """Show a change of text now, and not when the step ends. Plain lines keep their pace."""
-        surface = self._surface
+        surface = self.surface
         if surface is not None and not surface.least_interval:
             self._refreshes += 1
             if self._refreshes <= _MOST_REFRESHES:
@@ -112,7 +113,7 @@ class Meter:
 
     def tick(self, now: float) -> None:
         """On the ticker's thread: draw a frame if the loop has been away for long."""
-        surface = self._surface
+        surface = self.surface
         if surface is None:
             return
         if now >= self.due_at:
@@ -142,6 +143,13 @@ class Meter:
                 _ticker.remove(self)
                 surface.finish(last)
 
+    def end(self) -> None:
+        """Close the bar, and take its loop out of the nest."""
+        try:
+            self.close()
+        finally:
+            finish(self.loop, time.perf_counter())
+
     def abandon(self) -> None:
         """In a forked child: leave the bar to the parent."""
         surface = self._take_surface()
@@ -160,11 +168,12 @@ class Meter:
             least = (loop.total - loop.n - 1) / rate
             outlook = outlook._replace(run_left=max(outlook.run_left, least))
         elapsed = now - loop.origin.time
-        postfix = as_postfix(self._source.shown()) or self.postfix
+        parts = as_postfix(self._source.shown()), self.added_postfix
+        postfix = ", ".join(filter(None, parts)) or self._given_postfix
         return Frame(self.desc, loop.n, initial, loop.total, elapsed, rate, postfix, outlook)
 
     def _take_surface(self) -> Surface | None:
-        surface, self._surface, self.visible = self._surface, None, False
+        surface, self.surface, self.visible = self.surface, None, False
         return surface
 
     def _read(self) -> None:

@@ -72,6 +72,9 @@ class Style:
 
     def __post_init__(self) -> None:
         check_mode(self.mode)
+        custom = self.tqdm_class
+        if custom is not None and not (isinstance(custom, type) and issubclass(custom, tqdm)):
+            raise TypeError(f"pbar_cls must be a subclass of tqdm, not {custom!r}")
         if unknown := sorted(self.options.keys() - TQDM_ARGUMENTS):
             raise TypeError(
                 f"unknown argument {unknown[0]!r}: a bar takes mode, all_ranks and tqdm's arguments"
@@ -88,11 +91,11 @@ class Style:
         surface = self._choose()
         return None if surface is None or surface.disable else surface
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, end: str = "\n", file: Any = None) -> None:
         """Print a line above the bars: to `file` if one was given, else to standard output."""
-        file = self.options.get("file") or sys.stdout
+        file = file or self.options.get("file") or sys.stdout
         if file is not None:
-            write(f"{text}\n", Stream(file))
+            write(f"{text}{end}", Stream(file))
 
     def _choose(self) -> Surface | None:
         file = self.options.get("file") or sys.stderr

@@ -7,7 +7,7 @@ tqdm's arguments and `TQDM_*` variables, and shares the screen with other librar
 import functools
 from typing import Any, ClassVar
 
-from tqdm import utils
+from tqdm import std, utils
 
 from stepscope.progress._frame import Frame, fields
 from stepscope.progress._stream import Stream
@@ -100,7 +100,7 @@ def print_line(text: str, file: Any) -> None:
 @functools.cache
 def class_like(custom: type) -> type[Surface]:
     """A surface that is drawn by another subclass of tqdm."""
-    return type(custom.__name__, (Surface, custom), {})
+    return Terminal if custom is std.tqdm else type(custom.__name__, (Surface, custom), {})
 
 
 @functools.cache
@@ -111,7 +111,7 @@ def widget_class() -> type[Surface] | None:
     if notebook.IProgress is None:  # type: ignore[attr-defined]
         return None
 
-    class Widget(Surface, notebook.tqdm):  # type: ignore[type-arg]
+    class Widget(Surface, notebook.tqdm):  # type: ignore[type-arg, misc]
         def show(self, frame: Frame) -> None:
             if frame.total != self.total and frame.total:
                 gauge = self.container.children[1]

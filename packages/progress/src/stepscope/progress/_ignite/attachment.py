@@ -15,6 +15,7 @@ from stepscope.progress._ignite.events import (
     unfiltered,
 )
 from stepscope.progress._ignite.metrics import Metrics
+from stepscope.progress._ignite.open_bar import OpenBar
 from stepscope.progress._ignite.timeline import Timeline
 from stepscope.progress._loop import Loop
 from stepscope.progress._meter import Meter
@@ -27,18 +28,20 @@ class Attachment:
     """Advances on `event`, and closes on `closing`. The engine's handlers keep it alive."""
 
     def __init__(
-        self, engine: Engine, style: Style, metrics: Metrics, event: Any, closing: Any
+        self, engine: Engine, style: Callable[[], Style], metrics: Metrics, event: Any, closing: Any
     ) -> None:
         event = Events.ITERATION_COMPLETED if event is None else event
         closing = Events.EPOCH_COMPLETED if closing is None else closing
         check_events(engine, event, closing)
-        self._style, self._metrics, self._event, self._closing = style, metrics, event, closing
+        self._metrics, self._event, self._closing = metrics, event, closing
+        self._make_style, self._style = style, style()
         self._counts_steps, self._counts_epochs = event in STEP_EVENTS, event in EPOCH_EVENTS
-        total = style.options.get("total")
+        total = self._style.options.get("total")
         self._total = known_total(total)
         # Given a total, a bar that stays for the whole run counts the whole run's steps.
         self._counts_run = closing == Events.COMPLETED and total is not None
         self._meter: Meter | None = None
+        self._open_bar: OpenBar | None = None
         self._steps: Loop | None = None
         self._state = engine.state
         self._attached = True
@@ -53,12 +56,21 @@ class Attachment:
             self.close()
             self._timeline.unfollow(self)
 
+    @property
+    def opened_at(self) -> float | None:
+        return None if self._meter is None else self._meter.loop.origin.time
+
+    def open_bar(self) -> OpenBar | None:
+        if self._open_bar is None and self._meter is not None:
+            self._open_bar = OpenBar(self._meter, self._style.options, self.close)
+        return self._open_bar
+
     def resume(self) -> None:
         if self._closing in (Events.EPOCH_COMPLETED, Events.COMPLETED):
             self._open()
 
     def close(self) -> None:
-        meter, self._meter = self._meter, None
+        meter, self._meter, self._open_bar = self._meter, None, None
         if meter is not None:
             if self._timeline.steps in (None, self._steps):  # No other epoch has begun.
                 meter.loop.total = self._find_total()  # The engine may only now know its length.
@@ -93,6 +105,7 @@ class Attachment:
     def _open(self, already_counted: int = 0) -> Meter | None:
         timeline = self._timeline
         if self._meter is None and self._attached and timeline.epochs is not None:
+            self._style = self._make_style()
             self._steps, total = timeline.steps, self._find_total()
             if self._counts_steps and self._steps and not self._counts_run:
                 self._steps.total = self._steps.total or total

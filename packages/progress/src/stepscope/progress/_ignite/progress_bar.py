@@ -1,11 +1,13 @@
 """`ProgressBar`: a drop-in for `ignite.handlers.ProgressBar`."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from stepscope.progress._frame import IGNITE_FORMAT
 from stepscope.progress._style import Mode, Style
+from stepscope.progress._tqdm.drop_in import tqdm
 
 if TYPE_CHECKING:
     from ignite.engine import Engine
@@ -44,6 +46,9 @@ class ProgressBar:
             on a terminal or in a notebook.
         all_ranks: Draw on every rank, and not on rank 0 alone.
         tqdm_kwargs: Any other argument of tqdm. `desc` replaces the word `Epoch`.
+
+    As in ignite, `persist`, `bar_format`, `tqdm_kwargs` and `pbar_cls` are attributes too. A change
+    to one applies from the next bar that opens.
     """
 
     def __init__(
@@ -55,9 +60,17 @@ class ProgressBar:
         all_ranks: bool = False,
         **tqdm_kwargs: Any,
     ) -> None:
-        options = {"leave": persist, "bar_format": bar_format, **tqdm_kwargs}
-        self._style = Style(mode, all_ranks, options)
+        self.persist, self.bar_format, self.tqdm_kwargs = persist, bar_format, tqdm_kwargs
+        self.pbar_cls: type = tqdm
+        self._mode, self._all_ranks = mode, all_ranks
         self._attachments: weakref.WeakSet[Attachment] = weakref.WeakSet()
+        self._style()  # This refuses wrong arguments.
+
+    @property
+    def pbar(self) -> Any:
+        """The bar that is open, as a tqdm, or else None. Of several, it is the latest."""
+        opened = [each for each in self._attachments if each.opened_at is not None]
+        return max(opened, key=lambda each: each.opened_at or 0).open_bar() if opened else None
 
     def attach(
         self,
@@ -83,17 +96,37 @@ class ProgressBar:
         Returns:
             A handle, whose `remove()` detaches the bar.
         """
-        from stepscope.progress._ignite.attachment import Attachment
-        from stepscope.progress._ignite.metrics import Metrics
+        values = metric_names, output_transform, state_attributes
+        return self._attach(engine, self._style, values, event_name, closing_event_name)
 
-        metrics = Metrics(metric_names, output_transform, state_attributes)
-        attachment = Attachment(engine, self._style, metrics, event_name, closing_event_name)
-        self._attachments.add(attachment)
-        return Handle(attachment)
+    def attach_output_handler(
+        self,
+        engine: "Engine",
+        event_name: Any,
+        description: str = "",
+        metric_names: str | list[str] | None = None,
+        output_transform: Callable[[Any], Any] | None = None,
+        closing_event_name: Any = None,
+        state_attributes: list[str] | None = None,
+        *,
+        tag: str = "",
+    ) -> Handle:
+        """`attach`, spelt as for ignite's other loggers.
+
+        `description`, or `tag` as those call it, is the text before this engine's bar.
+        """
+        values = metric_names, output_transform, state_attributes
+        style = functools.partial(self._style, description or tag)
+        return self._attach(engine, style, values, event_name, closing_event_name)
+
+    def attach_opt_params_handler(
+        self, engine: "Engine", event_name: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """Do nothing, as ignite's bar does. It lets a bar stand in a list of loggers."""
 
     def log_message(self, message: str) -> None:
         """Print a line above the bars: to `file` if one was given, else to standard output."""
-        self._style.write(message)
+        self._style().write(message)
 
     def close(self) -> None:
         """Close any bar that is open, as leaving a `with` block does. It stays attached."""
@@ -105,3 +138,20 @@ class ProgressBar:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _style(self, desc: str = "") -> Style:
+        options = {"leave": self.persist, "bar_format": self.bar_format, **self.tqdm_kwargs}
+        custom = None if self.pbar_cls is tqdm else self.pbar_cls
+        return Style(
+            self._mode, self._all_ranks, options | ({"desc": desc} if desc else {}), custom
+        )
+
+    def _attach(
+        self, engine: "Engine", style: Callable[[], Style], values: Any, event: Any, closing: Any
+    ) -> Handle:
+        from stepscope.progress._ignite.attachment import Attachment
+        from stepscope.progress._ignite.metrics import Metrics
+
+        attachment = Attachment(engine, style, Metrics(*values), event, closing)
+        self._attachments.add(attachment)
+        return Handle(attachment)

@@ -60,6 +60,7 @@ class tqdm(InPlace, _Auto, Generic[T]):  # type: ignore[misc]
     _postfix_text: Any = None
     _reads_tensors = True  # Whether `postfix` and `str` do. It is changed only under the lock.
     _fetch: tuple[Callable[[], Any], bool] | None = None  # For `async for`.
+    disable: Any
     n: Any
     miniters: Any
     start_t: float
