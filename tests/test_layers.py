@@ -87,6 +87,18 @@ def test_the_umbrella_refuses_a_sibling_that_is_not_in_the_repository(tmp_path):
         ("core", "import stepscope.runs", "Each package imports only those below it"),
         ("runs", "from stepscope.core import _inner", "No package imports another's private"),
         ("core", "def later():\n    import numpy", "Core imports only the standard library"),
+        ("runs/_analysis", "import numpy, stepscope.runs._schema", None),
+        ("runs/_analysis", "import time", "Analysis and the segmenter are pure"),
+        (
+            "runs/_analysis",
+            "from stepscope.core import read",
+            "Analysis and the segmenter are pure",
+        ),
+        ("runs/_analysis", "text = open('x').read()", "Analysis and the segmenter are pure"),
+        ("runs/_render", "import stepscope.runs._load", "In runs, data flows one way"),
+        ("runs/_capture/adapters", "import sys, torch; sys.modules['jax']", None),
+        ("runs/_capture", "def later():\n    import torch", "only adapters and probes reach"),
+        ("runs/_capture", "import sys; sys.modules['torch']", "only adapters and probes reach"),
     ],
 )
 def test_the_import_contracts_catch_what_they_should(package, statement, broken, tmp_path):
@@ -94,6 +106,9 @@ def test_the_import_contracts_catch_what_they_should(package, statement, broken,
         (tmp_path / "stepscope" / name).mkdir(parents=True)
         (tmp_path / "stepscope" / name / "__init__.py").write_text("import os")
         (tmp_path / "stepscope" / name / "_inner.py").touch()
+    for folder in ("_analysis", "_capture", "_capture/adapters", "_load", "_render", "_schema"):
+        (tmp_path / "stepscope" / "runs" / folder).mkdir()
+        (tmp_path / "stepscope" / "runs" / folder / "__init__.py").touch()
     (tmp_path / "stepscope" / package / "_planted.py").write_text(statement)
     shutil.copy(ROOT / ".importlinter", tmp_path)
     # -S leaves out the editable installs, which would hide the planted packages.

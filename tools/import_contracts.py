@@ -1,6 +1,10 @@
 """The kinds of contract in .importlinter that import-linter does not have itself."""
 
+import ast
 import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 from grimp import ImportGraph
 from importlinter import Contract, ContractCheck, fields, output
@@ -11,7 +15,15 @@ def package_of(module: str) -> str:
     return ".".join(parts[: 2 if parts[0] == "stepscope" else 1])
 
 
-class BoundaryContract(Contract):
+class OffenceContract(Contract):
+    """Reports a list of offences, one on each line."""
+
+    def render_broken_contract(self, check: ContractCheck) -> None:
+        for offence in check.metadata["offences"]:
+            output.print_error(offence, bold=False)
+
+
+class BoundaryContract(OffenceContract):
     """Judges each import that leaves its own package."""
 
     def forbids(self, importer: str, imported: str) -> bool:
@@ -27,10 +39,6 @@ class BoundaryContract(Contract):
         ]
         return ContractCheck(kept=not offences, metadata={"offences": offences})
 
-    def render_broken_contract(self, check: ContractCheck) -> None:
-        for offence in check.metadata["offences"]:
-            output.print_error(offence, bold=False)
-
 
 class PrivacyContract(BoundaryContract):
     def forbids(self, importer: str, imported: str) -> bool:
@@ -42,3 +50,50 @@ class StandardLibraryContract(BoundaryContract):
 
     def forbids(self, importer: str, imported: str) -> bool:
         return package_of(importer) == str(self.package) and imported not in sys.stdlib_module_names
+
+
+def is_within(module: str, packages: Iterable[str]) -> bool:
+    return any(module == each or module.startswith(each + ".") for each in packages)
+
+
+def names_used_by(module: str) -> set[str]:
+    """The names and dotted names in its source, with imports by name spelt out."""
+    path = Path(*module.split("."))
+    candidates = (
+        Path(top, form) for top in sys.path for form in (f"{path}.py", path / "__init__.py")
+    )
+    tree = ast.parse(next(each for each in candidates if each.is_file()).read_bytes())
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name | ast.Attribute):
+            names.add(ast.unparse(node))
+        elif isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}.{each.name}" for each in node.names}
+    return names
+
+
+class ConfinedContract(OffenceContract):
+    """Restricts what some modules import. Imports are not the only way in, so it bans names too."""
+
+    modules = fields.ListField(subfield=fields.StringField())
+    exempt = fields.ListField(subfield=fields.StringField(), required=False, default=[])
+    allowed_imports = fields.ListField(subfield=fields.StringField())
+    allows_standard_library = fields.BooleanField(required=False, default=False)
+    forbidden_names = fields.ListField(subfield=fields.StringField())
+
+    def check(self, graph: ImportGraph, verbose: bool, **kwargs: object) -> ContractCheck:
+        options: Any = self
+        allowed = [*options.allowed_imports]
+        allowed += sys.stdlib_module_names if options.allows_standard_library else []
+        offences = []
+        for module in sorted(graph.modules):
+            if is_within(module, options.modules) and not is_within(module, options.exempt):
+                imported = graph.find_modules_directly_imported_by(module)
+                offences += [
+                    f"{module} -> {each}" for each in imported if not is_within(each, allowed)
+                ]
+                used = names_used_by(module)
+                offences += [
+                    f"{module} uses {each}" for each in options.forbidden_names if each in used
+                ]
+        return ContractCheck(kept=not offences, metadata={"offences": sorted(offences)})

@@ -1,6 +1,7 @@
 """Recordings of made-up steps, for runs too large or too exact to produce by training."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepscope.core.plugin import Journal, Label, enter_phase, record_launch
-from stepscope.runs._schema import PHASES, TABLES
+from stepscope.runs._schema.phases import PHASES
+from stepscope.runs._schema.tables import TABLES
 
 _SAMPLE_EVERY_NS = 10**8
 
@@ -48,6 +50,7 @@ def write_run(
     first_rank: int = 0,
     world_size: int | None = None,
     clock_ns: int = 0,
+    lost: Sequence[str] = (),
 ) -> None:
     """`phases` holds seconds by rank, step and phase."""
     world_size = world_size or len(phases)
@@ -59,5 +62,7 @@ def write_run(
             journal.note("group")
             journal.note("loader", workers=[0] * workers, persistent=False)
             journal.note("setup", device=device, sharded=sharded)
+            for name in lost:
+                journal.note("lost", name=name, description=name, error="an error")
             _write_rank(journal, own, queued[index], clock_ns)
             journal.note("exit", phase="other")

@@ -77,6 +77,13 @@ def shell(tmp_path):
             pass
 
 
+@pytest.fixture(params=["native", "twin"])
+def hooks(request, shell):
+    """Each implementation of the hooks in turn, for what the shell runs."""
+    shell.env["STEPSCOPE_PURE_PYTHON"] = str(int(request.param == "twin"))
+    return request.param
+
+
 @pytest.fixture
 def generate(tmp_path, monkeypatch):
     """Writes a recording of made-up steps, from seconds by [rank][step][phase]."""

@@ -1,13 +1,14 @@
 """Diagnosis of generated recordings, for what real runs cannot give on demand."""
 
+import ast
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from stepscope.runs._analysis import thresholds
-from stepscope.runs._schema import BACKWARD, DATA, FORWARD, OTHER
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._schema.phases import BACKWARD, DATA, FORWARD, OTHER
 
 
 def healthy(ranks=1, steps=200):
@@ -119,3 +120,48 @@ def test_the_manual_states_every_threshold():
     stated = dict(re.findall(r"\| `([A-Z_]+)` \| ([\d.]+) \|", page))
     actual = {name: value for name, value in vars(thresholds).items() if name.isupper()}
     assert {name: float(value) for name, value in stated.items()} == actual
+
+
+def numbers_in_decisions(tree):
+    """Numbers that are compared against, and numbers that a module keeps under a name."""
+    compared = [node for node in ast.walk(tree) if isinstance(node, ast.Compare)]
+    named = [
+        node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign)
+        and not re.fullmatch(r"_MOST_\w+|_LONGEST_\w+|SCHEMA", ast.unparse(node.targets[0]))
+        and isinstance(node.value, ast.Constant)
+    ]
+    return [
+        node
+        for root in compared + named
+        for node in ast.walk(root)
+        if isinstance(node, ast.Constant) and type(node.value) in (int, float)
+        if node.value not in (0, 1, 1e9)
+    ]
+
+
+def test_analysis_has_no_threshold_of_its_own():
+    assert numbers_in_decisions(ast.parse("_LIMIT = 3\nx > y / 2")) != []
+    files = (Path(thresholds.__file__).parent / "_analysis").rglob("*.py")
+    found = [
+        f"{path.name}:{node.lineno}"
+        for path in files
+        if path.name != "wording.py"  # It chooses units, and decides nothing.
+        for node in numbers_in_decisions(ast.parse(path.read_text(encoding="utf-8")))
+    ]
+    assert found == []
+
+
+def test_a_finding_is_withheld_when_what_it_needs_was_lost_and_the_report_says_so(shell, generate):
+    phases = healthy()
+    phases[0, 90, OTHER] += 3
+    generate(phases, "whole")
+    generate(phases, "partial", lost=["checkpoints"])
+    (stall,) = shell.report("whole")["findings"]
+    assert stall["summary"].endswith(
+        "The time was spent at train.py:14, outside the forward pass, backward pass and optimizer."
+    )
+    report = shell.report("partial")
+    assert report["findings"] == []
+    assert report["notes"][1] == "So these kinds of finding were not looked for: stall."

@@ -60,7 +60,7 @@ def test_cleaning_up_after_ctrl_c_does_not_hide_the_hang(shell):
 def test_work_after_the_loop_is_given_longer_than_silence_within_it(
     shell, monkeypatch, indent, status
 ):
-    monkeypatch.setattr("stepscope.runs._analysis.thresholds.HANG_LEAST_S", 1)
+    monkeypatch.setattr("stepscope.runs._thresholds.HANG_LEAST_S", 1)
     wait = f"{indent}number < 8 or (time.sleep(3), print('ready', flush=True), time.sleep(100))"
     process = shell.start("run", "--out", "out", shell.script(LOOP.format("pass") + wait))
     shell.read_until(process.stdout, "ready")

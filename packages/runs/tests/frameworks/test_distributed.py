@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from stepscope.core import read
-from stepscope.runs._analysis.load import load
+from stepscope.runs._load.run import load
+from stepscope.runs._schema.notes import Setup
 
 TORCHRUN = ["--", sys.executable, "-m", "torch.distributed.run"]
 TWO_RANKS = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
@@ -38,7 +39,7 @@ def test_the_guilty_rank_is_named_and_not_the_one_that_waits(shell, planted, wor
     assert (first["kind"], first["rank"], first["evidence"]["phase"]) == ("straggler", rank, phase)
     assert first["location"] == planted[words.split()[0]]
     assert [(each["rank"], each["steps"]) for each in report["ranks"]] == [(0, 60), (1, 60)]
-    assert load(read(shell.folder / "out")).ranks[0].latest("setup")["sharded"] is ("fsdp" in words)
+    assert load(read(shell.folder / "out")).ranks[0].latest(Setup).sharded is ("fsdp" in words)
 
 
 def test_one_ranks_validation_and_checkpoints_are_no_finding(shell, planted):
@@ -46,7 +47,7 @@ def test_one_ranks_validation_and_checkpoints_are_no_finding(shell, planted):
     report = shell.report()
     assert (report["status"], report["findings"]) == ("finished", [])
     run = load(read(shell.folder / "out"))
-    assert run.interludes.tolist() == [21, 41, 61]
+    assert run.eval_or_save_steps.tolist() == [21, 41, 61]
     assert run.steady(run.ranks[1]).seconds.max() < 1.4 < run.ranks[1].steps.seconds.max() + 0.1
 
 

@@ -5,12 +5,14 @@ import pytest
 PRELUDE = """
 import gc, os, sys, torch
 from stepscope.runs import monitor
-from stepscope.runs._capture import torch_state
+from stepscope.runs._capture.adapters.torch import tensors
 
 class Event:
     made = 0
-    def __init__(self):
+    def __init__(self, enable_timing):
         self.pid, Event.made = os.getpid(), Event.made + 1
+    def record(self, stream):
+        pass
     def query(self):
         return True
     def elapsed_time(self, later):
@@ -19,12 +21,10 @@ class Event:
         if getpid() != self.pid:
             abort()
 
-class Clock:
-    is_capturing = allocated_bytes = int
-    def stamp(self, reuse=None):
-        return reuse or Event()
-
-torch_state.device_clock = lambda device: Clock()
+torch.cuda.Event = Event
+torch.cuda.is_current_stream_capturing = lambda: False
+torch.cuda.current_stream = torch.cuda.memory_allocated = lambda device: 0
+tensors.device_of, tensors.plain_scalar = lambda _: "cuda:0", lambda _: None
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters())
 
@@ -51,4 +51,4 @@ def fork_and_exit():
 )
 def test_a_child_leaves_the_parents_device_events_alone(shell, body):
     done = shell.python(shell.script(f"{PRELUDE}\n{body}\nprint(Event.made > 0)"))
-    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")

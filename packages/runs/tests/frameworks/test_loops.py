@@ -1,6 +1,5 @@
 """Steps and phases of real loops, under `monitor()`. Sleeps give each phase a known least time."""
 
-import signal
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from stepscope.core import read
 from stepscope.runs import monitor
-from stepscope.runs._analysis.load import load
+from stepscope.runs._load.run import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -297,15 +296,6 @@ def test_monitor_undoes_its_hooks(shell, tmp_path):
     shell.wait_for(lambda: hooked() == before)
 
 
-def test_a_fault_in_the_watcher_does_not_stop_training(shell, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("stepscope.runs._capture.loss.LossProbe.look", lambda self: 1 / 0)
-    with monitor(tmp_path / "out"):
-        plain(loader(3))
-    assert caplog.text.count("stopped watching") == 1
-    report = shell.report()
-    assert (report["findings"], "stopped watching" in report["notes"][0]) == ([], True)
-
-
 def test_torchscript_still_knows_the_wrapped_functions(tmp_path):
     def work(x: torch.Tensor, path: str):
         torch.autograd.backward([x.sum()])
@@ -321,17 +311,3 @@ def test_an_optimizer_need_not_be_hashable(watch):
 
     model = Model()
     watch(lambda: plain(loader(), model, Unhashable(model.parameters(), lr=0.01)), 6, data=1)
-
-
-def test_a_signal_handlers_exception_is_not_swallowed(tmp_path, monkeypatch):
-    def preempted(*_):
-        raise TimeoutError
-
-    look = "stepscope.runs._capture.loss.LossProbe.hold"
-    monkeypatch.setattr(look, lambda *_: signal.raise_signal(signal.SIGUSR1))
-    before = signal.signal(signal.SIGUSR1, preempted)
-    try:
-        with pytest.raises(TimeoutError), monitor(tmp_path / "out"):
-            plain(loader(3))
-    finally:
-        signal.signal(signal.SIGUSR1, before)

@@ -1,5 +1,6 @@
 """One process, with one planted cause or none."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -68,7 +69,8 @@ def test_one_saturated_worker_among_idle_ones_is_found_on_a_busy_machine(shell, 
                 time.sleep(0.06)
                 yield torch.ones(1)
 
-    monkeypatch.setattr("stepscope.runs._capture.run_queue.RunQueue.since_last", lambda _: 10**9)
+    waits = itertools.count(step=10**9)
+    monkeypatch.setattr("stepscope.runs._capture.probes.run_queue.total_wait", waits.__next__)
     model = torch.nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters())
     with monitor(shell.folder / "out"), warnings.catch_warnings(action="ignore"):
@@ -168,7 +170,7 @@ def test_a_hang_in_the_model_or_a_worker_is_announced_with_its_line(shell, plant
 def test_only_silence_within_the_loop_gets_the_short_patience(
     shell, monkeypatch, update, wait_in_loop, status
 ):
-    monkeypatch.setattr("stepscope.runs._analysis.thresholds.HANG_LEAST_S", 1)
+    monkeypatch.setattr("stepscope.runs._thresholds.HANG_LEAST_S", 1)
     script = shell.script(f"""
         import time, torch
         def wait():

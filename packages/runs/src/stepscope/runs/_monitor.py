@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 
 from stepscope.core import record
-from stepscope.runs._capture import active
+from stepscope.runs._capture import boundaries
+from stepscope.runs._schema.boundaries import BEGIN_MANUAL_STEP, END_MANUAL_STEP
 
 
 @contextlib.contextmanager
@@ -18,12 +19,18 @@ def monitor(directory: str | os.PathLike[str] | None = None) -> Iterator[str]:
     ranks of one job may share a directory. Inside `stepscope run`, this takes the steps until it
     ends.
     """
-    with record(directory) as path:
-        active.push().wake()
-        try:
-            yield path
-        finally:
-            active.pop(sys.exception())
+    from stepscope.runs._capture import lifecycle  # The commands need none of the hooks.
+
+    try:
+        lifecycle.pause()
+        with record(directory) as path:
+            lifecycle.start().wake()
+            try:
+                yield path
+            finally:
+                lifecycle.stop(sys.exception())
+    finally:
+        lifecycle.resume()
 
 
 @contextlib.contextmanager
@@ -34,7 +41,6 @@ def step() -> Iterator[None]:
     longer end steps. A block that raises is no completed step. Outside `stepscope run` and
     `monitor()` it does nothing.
     """
-    is_watched = active.tell(active.Watcher.begin_manual_step)
+    boundaries.emit(BEGIN_MANUAL_STEP, None)
     yield
-    if is_watched:
-        active.tell(active.Watcher.end_manual_step)
+    boundaries.emit(END_MANUAL_STEP, None)

@@ -1,1 +1,1 @@
-"""From a recording to a report. Nothing here imports torch."""
+"""Pure functions from a loaded run to its report. Nothing here reads a file or a clock."""

@@ -1,11 +1,15 @@
 """What a report must say about its own limits."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from stepscope.runs._analysis import thresholds
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.diagnose import Diagnosis
 from stepscope.runs._analysis.findings.straggler import compares_data_only
 from stepscope.runs._analysis.model import Run, Steps
-from stepscope.runs._schema import WAITING
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.stacks import WAITING
 
 
 def _share_without_a_core(steps: Steps) -> float:
@@ -13,22 +17,38 @@ def _share_without_a_core(steps: Steps) -> float:
     return min(queued / float(steps.seconds.sum()), 1) if queued > thresholds.LEAST_LOST_S else 0
 
 
-def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
+def _losses(run: Run, unchecked: Sequence[str]) -> list[str]:
+    """What Stepscope's own faults cost. The note `stopped` has a sentence of its own."""
+    losses = {
+        lost.description: lost.error
+        for rank in run.ranks
+        for lost in rank.noted(notes.Lost)
+        if lost.name != "steps"
+    }
+    texts = [f"Stepscope could not watch {what}, because of {why}." for what, why in losses.items()]
+    if unchecked:
+        texts.append(f"So these kinds of finding were not looked for: {', '.join(unchecked)}.")
+    return texts
+
+
+def caveats(run: Run, diagnosis: Diagnosis, moved: float) -> list[str]:
     trained = run.trained
-    unloaded = [rank for rank in trained if not rank.notes["loader"] and rank.notes["setup"]]
+    unloaded = [
+        rank for rank in trained if not rank.noted(notes.Loader) and rank.noted(notes.Setup)
+    ]
     unsound = [rank.device for rank in trained if not rank.phases_are_sound]
     # An error from within communication is the echo of another's, or the launcher's own report.
     earlier = [raised.type for raised in run.other_failures if not raised.stack.flags & WAITING]
     steady = [run.steady(rank) for rank in trained]
-    is_brief = not has_findings and any(
-        len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < 4 * thresholds.LEAST_LOST_S
+    is_brief = not diagnosis.findings and any(
+        len(steps) < thresholds.LEAST_STEPS or steps.seconds.sum() < thresholds.BRIEF_RUN_S
         for steps in steady
     )
-    searches = [note["step"] for rank in run.ranks for note in rank.notes["search"]]
+    searches = [note.step for rank in run.ranks for note in rank.noted(notes.NanSearchStarted)]
     starved = max(map(_share_without_a_core, steady), default=0)
     candidates = [
         (
-            any(rank.notes["stopped"] for rank in run.ranks),
+            any(rank.noted(notes.Stopped) for rank in run.ranks),
             "Stepscope stopped watching after a fault of its own, so this covers only the start.",
         ),
         (
@@ -37,13 +57,16 @@ def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
         ),
         (is_brief, "The steps took too little time in all for their speed to be judged well."),
         (
-            any(rank.notes["torch"] and not rank.notes["setup"] for rank in trained),
+            any(
+                rank.noted(notes.TorchImported) and not rank.noted(notes.Setup) for rank in trained
+            ),
             "No backward() was seen, so the phases are estimates: computing gradients counts as "
             "forward or other.",
         ),
         (
             any(
-                np.count_nonzero(rank.outside["validation"]) > len(rank.steps) / 2 + 1
+                np.count_nonzero(rank.outside["validation"])
+                > len(rank.steps) * thresholds.MAJORITY + 1
                 for rank in trained
             ),
             "Most steps have a stretch in eval mode or over another loader. It counts as "
@@ -89,4 +112,4 @@ def caveats(run: Run, moved: float, has_findings: bool) -> list[str]:
             "The slower pure-Python recorder ran. Reinstall with a C compiler for the native one.",
         ),
     ]
-    return [text for applies, text in candidates if applies]
+    return _losses(run, diagnosis.unchecked) + [text for applies, text in candidates if applies]

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepscope.core import StepscopeError
-from stepscope.runs._analysis import thresholds
+from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._analysis.model import Run
 from stepscope.runs._analysis.report import SCHEMA
-from stepscope.runs._schema import STEP_PHASES
+from stepscope.runs._schema.phases import STEP_PHASES
 
-_BLOCKS = 8
-_SPREADS = 3.0  # standard errors: about 99% for eight blocks a side
+
+class TooFewStepsError(ValueError):
+    """A run is too short for its noise to be measured."""
 
 
 def _block_means(run: Run, name: str) -> NDArray[np.float64]:
@@ -21,13 +21,14 @@ def _block_means(run: Run, name: str) -> NDArray[np.float64]:
 
     Neighbouring steps rise and fall together, so it takes blocks to measure the noise honestly.
     """
-    ranks = [steps for rank in run.ranks if len(steps := run.steady(rank)) >= _BLOCKS]
+    blocks = thresholds.COMPARE_BLOCKS
+    ranks = [steps for rank in run.ranks if len(steps := run.steady(rank)) >= blocks]
     if not ranks:
-        raise StepscopeError(
-            f"{name} has too few steps to compare: it needs {_BLOCKS} after warm-up"
+        raise TooFewStepsError(
+            f"{name} has too few steps to compare: it needs {blocks} after warm-up"
         )
     means = [
-        [block.mean(axis=0, dtype=np.float64) for block in np.array_split(steps.phases, _BLOCKS)]
+        [block.mean(axis=0, dtype=np.float64) for block in np.array_split(steps.phases, blocks)]
         for steps in ranks
     ]
     phases = np.mean(means, axis=0) * 1e3
@@ -40,8 +41,10 @@ def compare(before: Run, after: Run, names: tuple[str, str]) -> dict[str, Any]:
 
     def change(column: int) -> dict[str, Any]:
         was, now = float(old[:, column].mean()), float(new[:, column].mean())
-        error = math.sqrt((old[:, column].var(ddof=1) + new[:, column].var(ddof=1)) / _BLOCKS)
-        noise = float(max(_SPREADS * error, floor))
+        error = math.sqrt(
+            (old[:, column].var(ddof=1) + new[:, column].var(ddof=1)) / thresholds.COMPARE_BLOCKS
+        )
+        noise = float(max(thresholds.COMPARE_STANDARD_ERRORS * error, floor))
         return {
             "before_ms": was,
             "after_ms": now,

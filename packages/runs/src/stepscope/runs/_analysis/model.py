@@ -4,12 +4,16 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepscope.runs._schema import Frame
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.stacks import Frame
+
+T = TypeVar("T")
 
 Rows = NDArray[Any]
 """A structured array with the columns of one table in the schema."""
@@ -21,6 +25,8 @@ def locate(frame: Frame | None) -> str | None:
 
 @dataclass(frozen=True)
 class Stack:
+    """Frames, innermost first, and the flags that the schema defines."""
+
     frames: tuple[Frame, ...] = ()
     flags: int = 0
 
@@ -69,11 +75,12 @@ class Samples:
         return [(self.stacks[n], int(count)) for n, count in zip(numbers, counts, strict=True)]
 
     def top_line(self) -> Frame | None:
-        """The line seen most. One sample could be anywhere, so it takes two."""
+        """The line seen most, if that is often enough. One sample could be anywhere."""
         lines = collections.Counter[Frame | None]()
         for stack, count in self.counts():
             lines[stack.culprit] += count
-        return next((line for line, count in lines.most_common(1) if count > 1), None)
+        often = (line for line, n in lines.most_common(1) if n >= thresholds.LINE_LEAST_SAMPLES)
+        return next(often, None)
 
 
 @dataclass(frozen=True)
@@ -98,7 +105,7 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Raised:
+class Failure:
     """An exception that ended a process."""
 
     type: str
@@ -109,6 +116,8 @@ class Raised:
 
 @dataclass(frozen=True)
 class Compilation:
+    """One run of torch.compile's compiler."""
+
     step: int
     id: str
     """Dynamo's, as in `FUNCTION/VERSION`."""
@@ -117,8 +126,8 @@ class Compilation:
 
 
 @dataclass(frozen=True)
-class Fate:
-    """What is known of how a process stands or ended."""
+class ExitState:
+    """Whether a process is running, and if not, what is known of how it ended."""
 
     running: bool
     known_dead: bool
@@ -126,7 +135,7 @@ class Fate:
     """It reached its exit handlers, which a signal or `os._exit` skips."""
     returncode: int | None
     """Negative for a signal."""
-    raised: Raised | None
+    raised: Failure | None
     fatal_stack: Stack | None
     died_at: int | None
     """When its supervisor saw it go. Comparable only with others on its host."""
@@ -134,6 +143,8 @@ class Fate:
 
 @dataclass(frozen=True, eq=False)
 class Rank:
+    """All that one rank's process recorded, and what was seen of it from outside."""
+
     rank: int
     host: str
     pid: int
@@ -146,10 +157,10 @@ class Rank:
     worker_samples: Samples
     memory: Rows
     loss: Rows
-    notes: Mapping[str, Sequence[Mapping[str, Any]]]
+    notes: Mapping[type, Sequence[Any]]
     compiles: Sequence[Compilation]
     device_timed: bool
-    fate: Fate
+    exit: ExitState
     phase: str
     """Its latest."""
     quiet_s: float
@@ -162,12 +173,22 @@ class Rank:
     def completed(self) -> int:
         return int(self.steps.number[-1]) if len(self.steps) else 0
 
-    def latest(self, kind: str) -> Mapping[str, Any]:
-        return self.notes[kind][-1] if self.notes.get(kind) else {}
+    def noted(self, note_type: type[T]) -> Sequence[T]:
+        return self.notes[note_type]
+
+    def latest(self, note_type: type[T]) -> T | None:
+        return next(reversed(self.noted(note_type)), None)
+
+    @property
+    def workers(self) -> int:
+        """How many its training loader has."""
+        loader = self.latest(notes.Loader)
+        return len(loader.workers) if loader else 0
 
     @property
     def device(self) -> str:
-        return str(self.latest("setup").get("device", "cpu"))
+        setup = self.latest(notes.Setup)
+        return setup.device if setup else "cpu"
 
     @property
     def phases_are_sound(self) -> bool:
@@ -187,7 +208,7 @@ class Launch:
     interrupted: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     """The last attempt of a job."""
 
@@ -197,20 +218,31 @@ class Run:
     world_size: int
     warmup: int
     """The number of the last warm-up step."""
-    other_failures: Sequence[Raised]
+    other_failures: Sequence[Failure]
     """Exceptions of launchers, of earlier attempts and of other processes that are no rank."""
     other_trainers: int
 
     @functools.cached_property
     def is_coupled(self) -> bool:
         """Whether its ranks wait for each other."""
-        return self.world_size > 1 and any(rank.notes.get("group") for rank in self.ranks)
+        return self.world_size > 1 and any(rank.noted(notes.JoinedGroup) for rank in self.ranks)
 
     @functools.cached_property
-    def interludes(self) -> NDArray[np.uint32]:
+    def eval_or_save_steps(self) -> NDArray[np.uint32]:
         """The steps in which any rank validated or saved, unless that is the norm."""
         steps = np.unique(np.concatenate([rank.outside["step"] for rank in self.ranks]))
-        return steps if len(steps) < max(rank.completed for rank in self.ranks) / 2 else steps[:0]
+        most = thresholds.MAJORITY * max(rank.completed for rank in self.ranks)
+        return steps if len(steps) < most else steps[:0]
+
+    @functools.cached_property
+    def lost(self) -> dict[str, notes.Lost]:
+        """The hooks and probes that failed on any rank, by name."""
+        return {lost.name: lost for rank in self.ranks for lost in rank.noted(notes.Lost)}
+
+    @property
+    def found_nan(self) -> bool:
+        """Whether `--find-nan` stopped the run."""
+        return any(rank.noted(notes.NanFound) for rank in self.ranks)
 
     @functools.cached_property
     def trained(self) -> list[Rank]:
@@ -218,12 +250,12 @@ class Run:
         return [rank for rank in self.ranks if len(rank.steps)]
 
     def steady(self, rank: Rank) -> Steps:
-        """Its steps without warm-up, and without those stretched by the chores around a
-        validation or a checkpoint, or by waiting for another rank's.
+        """Its steps without warm-up, and without those stretched by the scoring and copying around
+        a validation or a checkpoint, or by waiting for another rank's.
         """
         steps = rank.steps[int(np.searchsorted(rank.steps.number, self.warmup, "right")) :]
-        if len(self.interludes):
-            return steps[~np.isin(steps.number, self.interludes)]
+        if len(self.eval_or_save_steps):
+            return steps[~np.isin(steps.number, self.eval_or_save_steps)]
         return steps
 
     def typical(self, rank: Rank) -> Steps:
@@ -232,7 +264,18 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Attachments:
+    """What the page shows besides the report."""
+
+    warnings: Sequence[tuple[str, str, str]]
+    """The process, the logger and the message of each."""
+    pictures: Mapping[str, bytes]
+
+
+@dataclass(frozen=True, eq=False)
 class Finding:
+    """One cause of trouble, with what to do about it."""
+
     kind: str
     summary: str
     advice: str
@@ -241,6 +284,10 @@ class Finding:
     line: Frame | None = None
     lost_s: float = 0.0
     evidence: Mapping[str, object] = field(default_factory=dict)
+    steps: NDArray[np.uint32] | None = None
+    """The numbers of the steps that it is about, if it is not about all of them."""
+    misplaced_share: float = 0.0
+    """The share of a step that was counted as forward, and that this shows to be other work."""
 
 
 def worst_of_ranks(run: Run, findings: Iterable[Finding | None]) -> Iterator[Finding]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from stepscope.runs._analysis.caveats import caveats
-from stepscope.runs._analysis.diagnose import Verdict
+from stepscope.runs._analysis.diagnose import Diagnosis
 from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
-from stepscope.runs._schema import FORWARD, OTHER, STEP_PHASES
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.phases import FORWARD, OTHER, STEP_PHASES
 
 Report = dict[str, Any]
 
@@ -27,7 +28,7 @@ def _timing(run: Run, ranks: Sequence[Rank], moved: float) -> Report:
     shares[FORWARD] -= moved
     shares[OTHER] += moved
     phases: dict[str, float | None] = dict(zip(STEP_PHASES, map(float, shares), strict=True))
-    if not any(rank.notes["loader"] for rank in ranks):
+    if not any(rank.noted(notes.Loader) for rank in ranks):
         phases |= {"data": None, "other": float(shares[OTHER] + shares[0])}
     return {"step_ms": {"median": float(median) * 1e3, "p95": float(p95) * 1e3}, "phases": phases}
 
@@ -35,7 +36,7 @@ def _timing(run: Run, ranks: Sequence[Rank], moved: float) -> Report:
 def _outside_of(run: Run, rank: Rank) -> tuple[float, float, float, float]:
     steps, outside, steady = rank.steps, rank.outside, run.steady(rank)
     validation, checkpoint = float(outside["validation"].sum()), float(outside["checkpoint"].sum())
-    if len(steady) and len(run.interludes):
+    if len(steady) and len(run.eval_or_save_steps):
         # What such a step takes beyond the usual is the scoring or copying that goes with them.
         extra = np.maximum(steps.seconds - np.median(steady.seconds), 0)
         extra[steps.number <= run.warmup] = 0
@@ -54,10 +55,10 @@ def _outside(run: Run) -> dict[str, float]:
 
 
 def _last_location(rank: Rank) -> str | None:
-    fate = rank.fate
-    if fate.raised:
-        return locate(fate.raised.stack.culprit)
-    return None if fate.exited else locate(culprit_of(fate.fatal_stack or rank.stack))
+    state = rank.exit
+    if state.raised:
+        return locate(state.raised.stack.culprit)
+    return None if state.exited else locate(culprit_of(state.fatal_stack or rank.stack))
 
 
 def finding_as_json(finding: Finding) -> Report:
@@ -74,20 +75,22 @@ def finding_as_json(finding: Finding) -> Report:
     }
 
 
-def build_report(run: Run, verdict: Verdict) -> Report:
-    misplaced = [
-        finding
-        for finding in verdict.findings
-        if finding.kind == "hot-spot" and finding.evidence["phase"] == "forward"
-    ]
+def rank_stacks(evidence: Report) -> list[Report]:
+    """The ranks that a finding's evidence gives with their stacks, for renderers to list."""
+    return [each for each in evidence.get("ranks", ()) if isinstance(each, dict)]
 
+
+def pictures_of(report: Report) -> set[str]:
+    return {name for each in report["findings"] if (name := each["evidence"].get("picture"))}
+
+
+def build_report(run: Run, diagnosis: Diagnosis) -> Report:
     def moved(rank: int | None) -> float:
-        shares: list[Any] = [f.evidence["share"] for f in misplaced if f.rank in (None, rank)]
-        return float(sum(shares))
+        return sum(f.misplaced_share for f in diagnosis.findings if f.rank in (None, rank))
 
     return {
         "schema": SCHEMA,
-        "status": verdict.status,
+        "status": diagnosis.status,
         "attempt": run.attempt,
         "command": run.launches[0].command if run.launches else None,
         "steps": min((rank.completed for rank in run.ranks), default=0),
@@ -102,8 +105,8 @@ def build_report(run: Run, verdict: Verdict) -> Report:
                 **_timing(run, [rank], moved(rank.rank)),
                 "last": {"phase": rank.phase, "location": _last_location(rank)},
             }
-            for rank, status in zip(run.ranks, verdict.rank_statuses, strict=True)
+            for rank, status in zip(run.ranks, diagnosis.rank_statuses, strict=True)
         ],
-        "findings": [finding_as_json(finding) for finding in verdict.findings],
-        "notes": caveats(run, moved(None), bool(verdict.findings)),
+        "findings": [finding_as_json(finding) for finding in diagnosis.findings],
+        "notes": caveats(run, diagnosis, moved(None)),
     }

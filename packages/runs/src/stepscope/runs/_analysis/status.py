@@ -3,6 +3,7 @@
 import signal
 
 from stepscope.runs._analysis.model import Launch, Rank, Run
+from stepscope.runs._schema import notes
 
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, 1)  # 1 is SIGHUP, which Windows has no name for.
 
@@ -18,21 +19,21 @@ def launch_of(run: Run, rank: Rank) -> Launch | None:
 
 
 def rank_status(run: Run, rank: Rank) -> str:
-    fate, launch = rank.fate, launch_of(run, rank)
-    if fate.raised and fate.raised.type == "KeyboardInterrupt":
+    state, launch = rank.exit, launch_of(run, rank)
+    if state.raised and state.raised.type == "KeyboardInterrupt":
         return "interrupted"
-    if fate.running and not fate.raised:
+    if state.running and not state.raised:
         return "running"
-    failed_to_save = fate.raised and fate.raised.phase == "checkpoint"
-    if launch and launch.interrupted and not fate.fatal_stack and not failed_to_save:
+    failed_to_save = state.raised and state.raised.phase == "checkpoint"
+    if launch and launch.interrupted and not state.fatal_stack and not failed_to_save:
         return "interrupted"
-    if fate.raised or rank.notes["nan"]:
+    if state.raised or rank.noted(notes.NanFound):
         return "failed"
-    if fate.returncode is not None:
-        return _from_returncode(fate.returncode)
-    if fate.exited or (launch and launch.returncode == 0):
+    if state.returncode is not None:
+        return _from_returncode(state.returncode)
+    if state.exited or (launch and launch.returncode == 0):
         return "finished"
-    return "killed" if fate.known_dead else "unknown"
+    return "killed" if state.known_dead else "unknown"
 
 
 def launch_status(launch: Launch) -> str:
@@ -48,9 +49,11 @@ def run_status(run: Run, first_to_die: Rank | None) -> str:
     ranks = {rank_status(run, rank) for rank in run.ranks}
     if "running" in launches | ranks:
         return "running"
+    if run.found_nan:
+        return "failed"
     if first_to_die:
         return "killed" if rank_status(run, first_to_die) == "killed" else "failed"
     if ranks:
-        launches.discard("unknown")  # The ranks' own word is better than none.
+        launches.discard("unknown")  # What the ranks recorded says more than nothing.
     worst_first = ("interrupted", "killed", "failed", "unknown", "finished")
     return next((status for status in worst_first if status in launches | ranks), "unknown")

@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 
 from stepscope.runs._analysis.model import Run, locate
-from stepscope.runs._schema import Frame
+from stepscope.runs._schema.phases import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
+from stepscope.runs._schema.stacks import Frame
 
 _MOST_LISTED = 6
+_PHASES = {
+    DATA: "waiting for data",
+    FORWARD: "in the forward pass",
+    BACKWARD: "in the backward pass",
+    OPTIMIZER: "in the optimizer",
+    OTHER: "outside the forward pass, backward pass and optimizer",
+}
 
 
 def duration(seconds: float) -> str:
@@ -45,3 +53,12 @@ def who(run: Run, rank: int) -> str:
 
 def at(line: Frame | None) -> str:
     return f" at {locate(line)}" if line else ""
+
+
+def in_phase(phase: int, line: Frame | None) -> str:
+    """Such as " at train.py:52, in the forward pass"."""
+    return f"{at(line)}{',' if line else ''} {_PHASES[phase]}"
+
+
+def how_often(count: int, steps: int) -> str:
+    return "a step" if count > 0.9 * steps else f"in {count} of {steps} steps"

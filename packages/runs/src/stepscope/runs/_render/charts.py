@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepscope.runs._analysis.model import Run
-from stepscope.runs._schema import STEP_PHASES
+from stepscope.runs._schema.phases import STEP_PHASES
 
 _MOST_POINTS = 400
 _MOST_MEMORY_LINES = 8

@@ -1,4 +1,4 @@
-"""Reports and announcements on a terminal. With live.py, the one place that reaches it."""
+"""Reports and announcements on a terminal."""
 
 import contextlib
 import re
@@ -12,9 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from stepscope.runs._analysis.model import Finding
-from stepscope.runs._analysis.report import Report, finding_as_json
+from stepscope.runs._analysis.report import Report, finding_as_json, rank_stacks
 from stepscope.runs._analysis.wording import duration
-from stepscope.runs._schema import STEP_PHASES
+from stepscope.runs._schema.phases import STEP_PHASES
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ def finding_text(finding: dict[str, Any]) -> RenderableType:
         parts.append(_indented(plain(finding["source"], "cyan"), by=4))
     if "story" in evidence:
         parts.append(_indented(_story(evidence["story"])))
-    for rank in evidence["ranks"][:_MOST_RANKS] if finding["kind"] == "hang" else ():
+    for rank in rank_stacks(evidence)[:_MOST_RANKS]:
         role = ", waiting" if rank["waiting"] else ""
         parts.append(
             Text(f"rank {rank['rank']}: step {rank['step']}, {rank['phase']}{role}", "bold")
@@ -209,8 +209,8 @@ def announce(message: str) -> None:
     _print(console(stderr=True), [Text.assemble(("stepscope", "bold"), ": ", plain(message))])
 
 
-def announce_hang(finding: Finding) -> None:
-    opening = Text.assemble(("stepscope", "bold"), ": the run looks hung. It is left running.")
+def announce_finding(message: str, finding: Finding) -> None:
+    opening = Text.assemble(("stepscope", "bold"), ": ", plain(message))
     _print(
         console(stderr=True), [Group(opening, finding_text(finding_as_json(finding)))], lead=True
     )

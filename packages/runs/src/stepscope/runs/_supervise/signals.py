@@ -6,82 +6,124 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+from stepscope.runs._supervise.signal_listener import SignalListener
+
 _SET_PARENT_DEATH_SIGNAL = 1
 _BROADCAST_S = 0.05  # A scheduler signals a job's processes one by one.
 
 
-class _Bystander:
-    """An idle process beside the child, with its signals blocked.
+def _named(*names: str) -> set[int]:
+    return {getattr(signal, name) for name in names if hasattr(signal, name)}
 
-    The terminal, `timeout` and Slurm signal every process, and `kill PID` only the supervisor.
-    The signal itself does not say which, but one that is pending here has reached the child too.
-    """
 
-    def __init__(self, numbers: list[int]) -> None:
-        self._process = None
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                self._process = subprocess.Popen(
-                    ["cat"],  # It ends with its pipe, and so with the supervisor.
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, numbers),  # noqa: PLW1509
-                )
-
-    def got(self, number: int) -> bool:
-        if self._process is not None:
-            with contextlib.suppress(OSError):
-                status = Path(f"/proc/{self._process.pid}/status").read_text("ascii")
-                return bool(int(status.split("ShdPnd:")[1].split()[0], 16) >> number - 1 & 1)
-        return number == signal.SIGINT  # The best guess: it came from the terminal.
-
-    def dismiss(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.communicate()
+INTERRUPTIONS = _named("SIGINT", "SIGTERM", "SIGHUP")
+_STOPS = _named("SIGTSTP", "SIGTTIN", "SIGTTOU")
+# After a real fault, a handler that returns makes it happen again. So these are blocked instead:
+# a real one still ends this process, and one that was sent stays pending.
+_FAULTS = _named("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL") if sys.platform != "win32" else set()
+# Two cannot be caught, and this process's own children and writes cause the others.
+_NOT_FORWARDED = _named("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGXFSZ")
+_HANDLED = set(map(int, signal.valid_signals())) - _FAULTS - _NOT_FORWARDED
 
 
 class Forwarder:
-    """Takes over this process's signals. Those that it was told to ignore stay ignored."""
+    """Takes over this process's signals, and does not give them back."""
 
     def __init__(self) -> None:
-        numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-        self._numbers = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
         self._received: list[int] = []
-        self._before = {
-            n: signal.signal(n, lambda got, _: self._received.append(got)) for n in self._numbers
-        }
-        self._bystander: _Bystander | None = None
+        # The child must inherit these as ignored, as under `nohup`.
+        self._ignored = {each for each in _HANDLED if signal.getsignal(each) == signal.SIG_IGN}
+        self._handle(_HANDLED - self._ignored)
+        self._listener: SignalListener | None = None
+        self._heard_early: set[int] = set()
+        self._stop_signal: int | None = None
 
     def child_started(self) -> None:
-        self._bystander = _Bystander(self._numbers)
+        self._listener = SignalListener()
+        self._handle(self._ignored)  # The script may have a handler for one all the same.
+        if _FAULTS:
+            signal.pthread_sigmask(signal.SIG_BLOCK, _FAULTS)
 
-    def forward(self, send: Callable[[int], None]) -> list[int]:
-        """Send on what has come since the last call, and return all that came."""
-        if not self._received or self._bystander is None:
-            return []
+    def forward(self, child: "subprocess.Popen[bytes]") -> set[int]:
+        """Send on what has come since the last call. Returns those that may end the child."""
+        received = self._take_received()
+        if received:
+            broadcast = self._broadcast_among(received)
+            for number in received:
+                if number not in broadcast:
+                    child.send_signal(number)
+                if number in _STOPS | _named("SIGCONT"):
+                    self._stop_signal = number if number in _STOPS else None
+        if self._stop_signal and _is_stopped(child.pid):
+            self._stop(self._stop_signal)
+        return set(received) - self._ignored
+
+    def child_ended(self) -> None:
+        """Ignore signals from here on: one for the script must not change its exit code."""
+        for number in _HANDLED:
+            is_ctrl_z = number in _STOPS - self._ignored
+            signal.signal(number, signal.SIG_DFL if is_ctrl_z else signal.SIG_IGN)
+        if self._listener:
+            self._listener.close()
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Within this, the first request to end this process raises KeyboardInterrupt."""
+
+        def ignore_them() -> None:
+            for number in INTERRUPTIONS:
+                signal.signal(number, signal.SIG_IGN)
+
+        def interrupt(*_: object) -> None:
+            ignore_them()
+            raise KeyboardInterrupt
+
+        try:
+            for number in INTERRUPTIONS - self._ignored:
+                signal.signal(number, interrupt)
+            yield
+        finally:
+            ignore_them()
+
+    def _take_received(self) -> list[int]:
+        for number in _FAULTS and _FAULTS & signal.sigpending():
+            self._received.append(signal.sigwait([number]))
+        received, self._received = self._received, []
+        return list(dict.fromkeys(received))
+
+    def _broadcast_among(self, received: list[int]) -> set[int]:
+        """Which of these the child has had already."""
         time.sleep(_BROADCAST_S)
-        # A blocked signal stays pending, so each bystander can answer only once.
-        bystander, self._bystander = self._bystander, _Bystander(self._numbers)
-        received = list(dict.fromkeys(self._received))
-        self._received.clear()
-        for number in received:
-            if not bystander.got(number):
-                send(number)
-        bystander.dismiss()
-        return received
+        heard = self._listener.take() if self._listener else None
+        if heard is None:  # The best guess is that these came from the terminal.
+            heard = _named("SIGINT", "SIGQUIT", "SIGWINCH") | _STOPS
+        # A signal that came meanwhile is a repeat, or is judged in the next call.
+        later = [number for number in self._take_received() if number not in received]
+        self._received += later
+        broadcast, self._heard_early = heard | self._heard_early, heard.intersection(later)
+        return broadcast
 
-    def close(self) -> None:
-        if self._bystander:
-            self._bystander.dismiss()
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+    def _handle(self, numbers: set[int]) -> None:
+        for number in numbers:
+            signal.signal(number, lambda received, _: self._received.append(received))
+
+    def _stop(self, number: int) -> None:
+        """Stop as the child has. A shell sees only this process, and waits for that."""
+        self._stop_signal = None
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        self._handle({number})
+
+
+def _is_stopped(pid: int) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    return False
 
 
 def dies_with_parent() -> Callable[[], None] | None:
@@ -102,5 +144,6 @@ def exit_like(returncode: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the child's.
         if -returncode != signal.SIGKILL:
             signal.signal(-returncode, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [-returncode])
         os.kill(os.getpid(), -returncode)
     sys.exit(returncode if returncode >= 0 else 128 - returncode)

@@ -1,7 +1,6 @@
 """Starting the user's command, and staying beside it until it ends."""
 
 import os
-import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +8,12 @@ from pathlib import Path
 
 from stepscope.core import StepscopeError, get_logger
 from stepscope.core.plugin import Journal, record_launch
-from stepscope.runs._schema import LAUNCH_VARIABLE, OWNER_VARIABLE
-from stepscope.runs._supervise.deaths import DeathWatch
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.variables import LAUNCH_VARIABLE, OWNER_VARIABLE
+from stepscope.runs._supervise.exit_monitor import ExitMonitor
+from stepscope.runs._supervise.hang_monitor import HangMonitor
 from stepscope.runs._supervise.job import job_of
-from stepscope.runs._supervise.lookout import Lookout
-from stepscope.runs._supervise.signals import Forwarder, dies_with_parent
+from stepscope.runs._supervise.signals import INTERRUPTIONS, Forwarder, dies_with_parent
 
 _INJECTED = Path(__file__).parents[1] / "_inject"
 _TURN_S = 0.1
@@ -21,6 +21,8 @@ _TURN_S = 0.1
 
 @dataclass(frozen=True)
 class Outcome:
+    """Where the command was recorded, the id of this launch, and the command's return code."""
+
     directory: str
     launch: str
     returncode: int
@@ -28,6 +30,7 @@ class Outcome:
 
 def supervise(
     command: Sequence[str],
+    forwarder: Forwarder,
     *,
     typed: str,
     out: str | None,
@@ -35,18 +38,16 @@ def supervise(
     variables: Mapping[str, str],
 ) -> Outcome:
     """`typed` is the command as the user gave it. `variables` are added to its environment."""
-    launch, forwarder = os.urandom(4).hex(), Forwarder()
-    try:
-        with record_launch(out, job_of(command)) as journal:
-            journal.note("process", name="stepscope run")
-            journal.note("launch", id=launch, command=typed, hang_after=hang_after)
-            child = _start(command, {**variables, LAUNCH_VARIABLE: launch})
-            forwarder.child_started()
-            _attend(child, journal, forwarder, Lookout(journal, launch, hang_after))
-            journal.note("died", pid=child.pid, returncode=child.returncode)
-            journal.note("finished", returncode=child.returncode)
-    finally:
-        forwarder.close()
+    launch = os.urandom(4).hex()
+    with record_launch(out, job_of(command)) as journal:
+        journal.note("process", name="stepscope run")
+        notes.write(journal, notes.Launched(launch, typed, hang_after))
+        child = _start(command, {**variables, LAUNCH_VARIABLE: launch})
+        forwarder.child_started()
+        _wait_for(child, journal, forwarder, HangMonitor(journal, launch, hang_after))
+        forwarder.child_ended()
+        notes.write(journal, notes.Died(child.pid, child.returncode))
+        notes.write(journal, notes.Finished(child.returncode))
     return Outcome(journal.directory, launch, child.returncode)
 
 
@@ -60,27 +61,26 @@ def _start(command: Sequence[str], variables: Mapping[str, str]) -> "subprocess.
         raise StepscopeError(f"cannot start {command[0]}: {error.strerror}") from error
 
 
-def _attend(
+def _wait_for(
     child: "subprocess.Popen[bytes]",
     journal: Journal,
     forwarder: Forwarder,
-    lookout: Lookout | None,
+    hangs: HangMonitor | None,
 ) -> None:
-    deaths = DeathWatch(journal)
-    deaths.add(child.pid)
+    exits = ExitMonitor(journal)
+    exits.add(child.pid)
     while True:
-        deaths.wait(_TURN_S)
-        for number in forwarder.forward(child.send_signal):
-            if signal.Signals(number).name in ("SIGINT", "SIGTERM", "SIGHUP"):
-                journal.note("signal", number=number)
+        exits.wait(_TURN_S)
+        for number in forwarder.forward(child) & INTERRUPTIONS:
+            notes.write(journal, notes.Interrupted(number))
         if child.poll() is not None:
             break
         try:
-            if lookout:
-                lookout.look(deaths.add)
+            if hangs:
+                hangs.poll(exits.add)
         except Exception as error:  # The child dies with this process, so nothing may end it.
-            lookout = None
+            hangs = None
             if os.path.isdir(journal.directory):  # Else the recorder has already said so.
                 get_logger("runs").warning("Stepscope has stopped looking for hangs: %s", error)
-    deaths.wait(0)
-    deaths.close()
+    exits.wait(0)
+    exits.close()

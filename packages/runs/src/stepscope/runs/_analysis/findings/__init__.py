@@ -1,1 +1,1 @@
-"""One module for each kind of finding: pure functions from a `Run` to findings."""
+"""One file for each kind of finding. registry.py lists them."""

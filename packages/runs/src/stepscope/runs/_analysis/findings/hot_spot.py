@@ -7,22 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepscope.runs._analysis import thresholds
-from stepscope.runs._analysis.aligned import Aligned
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.aligned import AlignedSteps, judged_steps
+from stepscope.runs._analysis.detector import Detector
 from stepscope.runs._analysis.model import Finding, Run, Samples, locate
 from stepscope.runs._analysis.wording import duration
-from stepscope.runs._schema import (
-    BACKWARD,
-    FORWARD,
-    IN_MODEL,
-    OTHER,
-    PREPARING,
-    STEP_PHASES,
-    WAITING,
-    Frame,
-)
+from stepscope.runs._schema.phases import BACKWARD, FORWARD, OTHER, STEP_PHASES
+from stepscope.runs._schema.stacks import IN_MODEL, PREPARING, WAITING, Frame
 
-_MOST_RANKS = 16
 _TENSOR_MATH = re.compile(r"@|matmul|einsum|mm\(|conv\d|\bF\.|softmax|attention")
 
 
@@ -42,19 +34,21 @@ def _suspects(samples: Samples) -> list[Samples]:
 
 
 def _lower_bound(hits: int, tries: int) -> float:
-    """Wilson's, two standard deviations down."""
-    spread = 2 * math.sqrt(hits * (tries - hits) / tries + 1)
-    return (hits + 2 - spread) / (tries + 4)
+    """The lower end of Wilson's interval for the share of hits."""
+    z = thresholds.HOT_SPOT_DEVIATIONS
+    spread = z * math.sqrt(hits * (tries - hits) / tries + z**2 / 4)
+    return (hits + z**2 / 2 - spread) / (tries + z**2)
 
 
 def _may_be_model(line: Frame, comes_first: bool, times_backward: float) -> bool:
     """Not all of a model is in modules. A hand-written loss comes after them, and has a backward
     pass about as long as itself.
     """
-    return bool(_TENSOR_MATH.search(line.source)) or (not comes_first and times_backward < 2)
+    may_be_loss = not comes_first and times_backward < thresholds.HOT_SPOT_BACKWARD_FACTOR
+    return may_be_loss or bool(_TENSOR_MATH.search(line.source))
 
 
-def _in_rank(steps: Aligned, index: int) -> Iterator[tuple[Frame, int, float]]:
+def _in_rank(steps: AlignedSteps, index: int) -> Iterator[tuple[Frame, int, float]]:
     """Each hot line, with its phase and its seconds a step."""
     own, samples = steps.steps[index], steps.samples(index)
     means = own.phases.mean(axis=0)
@@ -71,25 +65,27 @@ def _in_rank(steps: Aligned, index: int) -> Iterator[tuple[Frame, int, float]]:
                 continue
             seconds = float(means[phase]) * len(found) / len(in_phase)
             surely = float(means[phase]) * _lower_bound(len(found), len(in_phase))
-            thirds = np.searchsorted(own.end, found.rows["time"]) * 3 // len(own)
+            positions = np.searchsorted(own.end, found.rows["time"])
+            parts = positions * thresholds.HOT_SPOT_PARTS // len(own)
             comes_first = bool(len(model) and np.median(found.rows["quiet"]) < np.median(model))
             if phase == FORWARD and _may_be_model(line, comes_first, seconds / means[BACKWARD]):
                 continue
             if (
                 surely >= thresholds.HOT_SPOT_SHARE * means.sum()
                 and seconds >= thresholds.HOT_SPOT_LEAST_S
-                and len(set(thirds)) == 3
+                and len(set(parts)) == thresholds.HOT_SPOT_PARTS
             ):
                 yield line, phase, seconds
 
 
-def find(run: Run, steps: Aligned) -> Iterator[Finding]:
+def find(run: Run) -> Iterator[Finding]:
+    steps = judged_steps(run).ordinary
     if len(steps) < thresholds.LEAST_STEPS:
         return
     # On a device, a host line in forward may only be waiting for the model's kernels.
-    looked_at = [i for i, rank in enumerate(steps.ranks) if rank.phases_are_sound][:_MOST_RANKS]
+    sound = [i for i, rank in enumerate(steps.ranks) if rank.phases_are_sound]
     found: dict[tuple[Frame, int], dict[int, float]] = collections.defaultdict(dict)
-    for index in looked_at:
+    for index in sound[: thresholds.HOT_SPOT_MOST_RANKS]:
         for line, phase, seconds in _in_rank(steps, index):
             if phase == OTHER or steps.ranks[index].device == "cpu":
                 found[line, phase][index] = seconds
@@ -110,4 +106,8 @@ def find(run: Run, steps: Aligned) -> Iterator[Finding]:
                 line=line,
                 lost_s=seconds * len(steps),
                 evidence={"share": share, "phase": STEP_PHASES[phase], "ms": seconds * 1e3},
+                misplaced_share=share if phase == FORWARD else 0,
             )
+
+
+DETECTOR = Detector("hot-spot", find, needs=("updates", "fetches", "forward", "backward", "stacks"))

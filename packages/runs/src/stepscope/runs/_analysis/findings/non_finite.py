@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.detector import Detector
 from stepscope.runs._analysis.model import Finding, Rank, Run
 from stepscope.runs._analysis.wording import at
-from stepscope.runs._schema import Frame
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.stacks import Frame
 
 _KEEP_IN_RANGE = (
     "Keep that operation's inputs within its domain and its dtype's range. If they grew with "
@@ -26,40 +29,42 @@ def _onset(rank: Rank) -> tuple[int, int, float] | None:
     bad = ~np.isfinite(rank.loss["value"])
     first = int(np.flatnonzero(~bad)[-1]) + 1 if not bad.all() else 0
     # A GradScaler skips the step of a bad loss, so under one, a single look proves nothing.
-    if len(bad) - first < (2 if rank.notes["scaler"] else 1):
+    if len(bad) - first < (
+        thresholds.NON_FINITE_SCALED_LOOKS if rank.noted(notes.UsesScaler) else 1
+    ):
         return None
     good = int(rank.loss["step"][first - 1]) if first else 0
     return good, int(rank.loss["step"][first]), float(rank.loss["value"][first])
 
 
 def _traced(run: Run, rank: Rank) -> Finding:
-    note = rank.latest("nan")
-    path, _, number = (note["location"] or "").rpartition(":")
+    note = rank.noted(notes.NanFound)[-1]
+    path, _, number = (note.location or "").rpartition(":")
     line = Frame(path, int(number), "", True, "") if path else None
     where = f" on rank {rank.rank}" if len(run.ranks) > 1 else ""
-    module = f" in {note['module']}" if note["module"] else ""
-    options = ", ".join(f"{name}={value}" for name, value in note["options"].items())
-    picture = f" The picture is {note['picture']} in the recording." if note["picture"] else ""
+    module = f" in {note.module}" if note.module else ""
+    options = ", ".join(f"{name}={value}" for name, value in note.options.items())
+    picture = f" The picture is {note.picture} in the recording." if note.picture else ""
     keys = ("op", "module", "phase", "options", "story", "picture")
-    source, advice = _ARRIVALS.get(note["op"], (note["op"], _KEEP_IN_RANGE))
+    source, advice = _ARRIVALS.get(note.op, (note.op, _KEEP_IN_RANGE))
     return Finding(
         "non-finite",
-        f"A NaN or Inf came from {source}{module}{at(line)}, in step {note['step']} "
-        f"({note['phase']}){where}{f', under {options}' * bool(options)}.",
+        f"A NaN or Inf came from {source}{module}{at(line)}, in step {note.step} "
+        f"({note.phase}){where}{f', under {options}' * bool(options)}.",
         advice + picture,
         rank=rank.rank,
-        step=note["step"],
+        step=note.step,
         line=line,
-        evidence={key: note[key] for key in keys},
+        evidence={key: getattr(note, key) for key in keys},
     )
 
 
 def find(run: Run) -> Iterator[Finding]:
-    if traced := [rank for rank in run.ranks if rank.notes["nan"]]:
+    if traced := [rank for rank in run.ranks if rank.noted(notes.NanFound)]:
         # The other ranks only received the bad gradients, and so blame the collective.
         def order(rank: Rank) -> tuple[int, bool]:
-            note = rank.latest("nan")
-            return note["step"], note["op"].startswith("c10d")
+            note = rank.noted(notes.NanFound)[-1]
+            return note.step, note.op.startswith("c10d")
 
         yield _traced(run, min(traced, key=order))
         return
@@ -81,3 +86,6 @@ def find(run: Run) -> Iterator[Finding]:
         lost_s=float(rank.steps.seconds[rank.steps.number >= bad].sum()),
         evidence={"last_finite_step": good or None, "first_bad_step": bad, "command": rerun},
     )
+
+
+DETECTOR = Detector("non-finite", find, is_fatal=True)

@@ -3,7 +3,8 @@
 import collections
 from collections.abc import Iterator
 
-from stepscope.runs._analysis import thresholds
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.detector import Detector
 from stepscope.runs._analysis.model import Finding, Rank, Run, Stack, worst_of_ranks
 from stepscope.runs._analysis.wording import at, duration, listed
 
@@ -35,3 +36,6 @@ def _in_rank(rank: Rank) -> Finding | None:
 
 def find(run: Run) -> Iterator[Finding]:
     return worst_of_ranks(run, map(_in_rank, run.ranks))
+
+
+DETECTOR = Detector("recompiles", find, needs=("updates", "compilations"))

@@ -5,14 +5,19 @@ phase they wait. So what is compared is each rank's own work: its phases, less t
 which stack samples found it communicating.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
-from stepscope.runs._analysis import thresholds
-from stepscope.runs._analysis.aligned import Aligned
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.aligned import AlignedSteps, judged_steps
+from stepscope.runs._analysis.detector import Detector
 from stepscope.runs._analysis.model import Finding, Run
-from stepscope.runs._analysis.wording import at, duration, listed
-from stepscope.runs._schema import BACKWARD, DATA, OTHER, STEP_PHASES, WAITING
+from stepscope.runs._analysis.wording import duration, how_often, in_phase, listed
+from stepscope.runs._schema import notes
+from stepscope.runs._schema.phases import BACKWARD, DATA, OTHER, STEP_PHASES
+from stepscope.runs._schema.stacks import WAITING
 
 _ADVICE = {
     "data": "Look at what that rank reads: a slower disk, larger samples, or too few free cores.",
@@ -26,12 +31,13 @@ _UNEVEN_WORK += "nothing else is using that rank's device."
 def compares_data_only(run: Run) -> bool:
     """Sharded ranks wait in every phase. On a device, stack samples cannot see where."""
     return any(
-        rank.device != "cpu" and (rank.latest("setup")["sharded"] or not rank.device_timed)
+        rank.device != "cpu"
+        and (any(setup.sharded for setup in rank.noted(notes.Setup)) or not rank.device_timed)
         for rank in run.ranks
     )
 
 
-def _working_shares(steps: Aligned, index: int) -> NDArray[np.float32]:
+def _working_shares(steps: AlignedSteps, index: int) -> NDArray[np.float32]:
     shares = np.ones(len(STEP_PHASES), np.float32)
     shares[BACKWARD] = 0
     if steps.ranks[index].device == "cpu":
@@ -44,21 +50,21 @@ def _working_shares(steps: Aligned, index: int) -> NDArray[np.float32]:
     return shares
 
 
-def find(run: Run, steps: Aligned) -> tuple[Finding, NDArray[np.bool_]] | None:
-    """The finding, and which of the steps it explains."""
-    if not run.is_coupled or len(steps.ranks) < 2 or len(steps) < thresholds.LEAST_STEPS:
-        return None
+def find(run: Run) -> Iterator[Finding]:
+    steps = judged_steps(run).all
+    if not run.is_coupled or len(steps.ranks) <= 1 or len(steps) < thresholds.LEAST_STEPS:
+        return
     only_data = np.zeros((len(steps.ranks), len(STEP_PHASES)), np.float32)
     only_data[:, DATA] = 1
-    if compares_data_only(run):
-        return _compare(steps, only_data)
-    shares = np.stack([_working_shares(steps, index) for index in range(len(steps.ranks))])
-    return _compare(steps, shares) or _compare(steps, only_data)
+    finding = None
+    if not compares_data_only(run):
+        shares = np.stack([_working_shares(steps, index) for index in range(len(steps.ranks))])
+        finding = _compare(steps, shares)
+    if finding := finding or _compare(steps, only_data):
+        yield finding
 
 
-def _compare(
-    steps: Aligned, shares: NDArray[np.float32]
-) -> tuple[Finding, NDArray[np.bool_]] | None:
+def _compare(steps: AlignedSteps, shares: NDArray[np.float32]) -> Finding | None:
     own = np.stack([each.phases @ share for each, share in zip(steps.steps, shares, strict=True)])
     columns = np.arange(len(steps))
     slowest = own.argmax(axis=0)
@@ -81,8 +87,10 @@ def _compare(
 
     blame = np.bincount(slowest[held], lead[held], len(own)) / lost
     index = int(blame.argmax())
-    guilty = [steps.ranks[i].rank for i in np.flatnonzero(blame >= 0.5 / len(own))]
-    rotates = blame[index] < thresholds.STRAGGLER_BLAME_SHARE and len(guilty) > len(own) / 2
+    is_listed = blame >= thresholds.STRAGGLER_LISTED_SHARE / len(own)
+    guilty = [steps.ranks[i].rank for i in np.flatnonzero(is_listed)]
+    are_many = len(guilty) > len(own) * thresholds.MAJORITY
+    rotates = blame[index] < thresholds.STRAGGLER_BLAME_SHARE and are_many
     its_steps = steps.only(held & (slowest == index))
     means = np.stack([each.phases.mean(axis=0) for each in its_steps.steps]) * shares
     phase = int((means[index] - np.median(np.delete(means, index, axis=0), axis=0)).argmax())
@@ -91,13 +99,13 @@ def _compare(
 
     counted = held if rotates else held & (slowest == index)
     delay, name = duration(float(lead[counted].mean())), STEP_PHASES[phase]
-    when = "a step" if counted.mean() > 0.9 else f"in {counted.sum()} of {len(steps)} steps"
+    when = how_often(int(counted.sum()), len(steps))
     subject = f"Rank {steps.ranks[index].rank} holds up the others by"
     if rotates:
-        subject = f"By turns, {listed('rank', guilty)} hold up the others by"
-    finding = Finding(
+        subject = f"Taking turns, {listed('rank', guilty)} hold up the others by"
+    return Finding(
         "straggler",
-        f"{subject} {delay} {when}, in {name}{at(line)}.",
+        f"{subject} {delay} {when},{in_phase(phase, line)}.",
         _ADVICE.get(name, _UNEVEN_WORK),
         rank=None if rotates else steps.ranks[index].rank,
         line=line,
@@ -109,5 +117,13 @@ def _compare(
             "steps_held_up": int(held.sum()),
             "ranks": guilty,
         },
+        steps=steps.steps[0].number[held],
     )
-    return finding, held
+
+
+DETECTOR = Detector(
+    "straggler",
+    find,
+    needs=("updates", "fetches", "backward", "groups", "run queue", "stacks"),
+    supersedes=("stall", "hot-spot"),
+)

@@ -1,0 +1,25 @@
+"""Every hook. Those for one module are installed in this order."""
+
+from stepscope.runs._capture.adapters import python, safetensors, transformers
+from stepscope.runs._capture.adapters.torch import (
+    autograd,
+    checkpoints,
+    compiler,
+    data,
+    groups,
+    modes,
+    optim,
+)
+
+HOOKS = [
+    *python.HOOKS,
+    *compiler.HOOKS,
+    *data.HOOKS,
+    *autograd.HOOKS,
+    *optim.HOOKS,
+    *modes.HOOKS,
+    *checkpoints.HOOKS,
+    *groups.HOOKS,
+    *transformers.HOOKS,
+    *safetensors.HOOKS,
+]

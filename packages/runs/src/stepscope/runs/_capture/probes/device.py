@@ -1,0 +1,87 @@
+"""Timing phases on an accelerator, with events that are read only once they have happened."""
+
+import collections
+from typing import Any
+
+from stepscope.runs._capture.probes.probe import Probe
+from stepscope.runs._capture.steps.segmenter import Segmenter
+from stepscope.runs._capture.training import DeviceClock
+from stepscope.runs._schema import boundaries as kinds
+from stepscope.runs._schema.boundaries import Boundary
+from stepscope.runs._schema.phases import STEP_PHASES
+from stepscope.runs._schema.tables import TABLES
+
+_MOST_EVENTS = 4096  # that the device has yet to reach; past this, steps go untimed
+_COLLECT_EVERY = 64  # boundaries, within a long step or a validation
+
+
+class DeviceProbe(Probe):
+    """Queues an event at each boundary, and runs a second segmenter on the times of those events.
+
+    The device works through its queue in order, so the time between two events is what that phase
+    cost it. A phase that gives it no work, like a wait for data, costs the time that it idles.
+    """
+
+    name, description = "device", "the phases on the device"
+
+    def start(self) -> None:
+        self._append = self.training.journal.table("device", TABLES["device"])
+        self._pending: collections.deque[tuple[Boundary, Any]] = collections.deque()
+        self._segmenter: Segmenter | None = None
+        self._last_event: Any = None
+        self._events = self._time = 0
+        self._untimed: set[int] = set()
+        self.listen([kinds.BEGIN_BACKWARD])
+
+    def after(self, boundary: Boundary, subject: object) -> None:
+        clock = self.training.device
+        if clock is None:
+            self.stop_listening([kinds.BEGIN_BACKWARD])
+            return
+        if self._segmenter is None:
+            self._segmenter = Segmenter(0, self.training.progress().completed)
+            self.listen(kinds.KINDS)
+        if clock.is_capturing():
+            self._pending.append((boundary, None))
+            return
+        event = clock.stamp() if self._events < _MOST_EVENTS else None
+        self._events += event is not None
+        self._pending.append((boundary, event))
+        if boundary[0] in kinds.STEP_ENDS or len(self._pending) % _COLLECT_EVERY == 0:
+            self._collect(clock, self._segmenter, keep=1)
+
+    def finish(self) -> None:
+        clock = self.training.device
+        if clock is None or self._segmenter is None:
+            return
+        if not clock.is_capturing():
+            self._collect(clock, self._segmenter, keep=0)
+        for event in (self._last_event, *(event for _, event in self._pending)):
+            if event is not None:
+                clock.recycle(event)
+        self._segmenter = None
+
+    def _collect(self, clock: DeviceClock, segmenter: Segmenter, *, keep: int) -> None:
+        """`keep` steps are held back, since a second optimizer may yet add to the last."""
+        pending = self._pending
+        while pending and (pending[0][1] is None or pending[0][1].query()):
+            (kind, key, _, graph), event = pending.popleft()
+            previous, self._last_event = self._last_event, event
+            is_timed = previous is not None and event is not None
+            # Time must advance, because the segmenter tells a fetch from none by its duration.
+            self._time += max(round(previous.elapsed_time(event) * 1e6), 1) if is_timed else 1
+            self._events -= event is not None
+            if previous is not None:
+                clock.recycle(previous)
+            segmenter.feed([(kind, key, self._time, graph)])
+            if not is_timed:
+                ends_step = segmenter.last_step[1] == self._time
+                self._untimed.add(segmenter.completed if ends_step else segmenter.step)
+        segmenter.intervals.changes.clear()
+        segmenter.training_passes.clear()
+        while len(segmenter.steps) > keep:
+            number, _, spent, _, _ = segmenter.steps.popleft()
+            if number in self._untimed:
+                self._untimed.remove(number)
+            else:
+                self._append(number, *(each / 1e9 for each in spent[: len(STEP_PHASES)]))

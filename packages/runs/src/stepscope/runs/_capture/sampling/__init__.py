@@ -1,0 +1,1 @@
+"""Sampling stacks, and reducing them to what a diagnosis needs."""

@@ -1,0 +1,47 @@
+"""What the hooks, the probes and the sampler of one session know in common."""
+
+from typing import Any, Protocol
+
+from stepscope.core.plugin import Journal
+from stepscope.runs._capture.sampling.loop import Loop
+from stepscope.runs._capture.steps.segmenter import Segmenter
+from stepscope.runs._schema import notes
+
+
+class DeviceClock(Protocol):
+    """An accelerator, as probes use it. No method waits for it."""
+
+    def is_capturing(self) -> bool:
+        """Whether a graph is being captured, which an event or a query would corrupt."""
+
+    def stamp(self) -> Any:
+        """Queue an event, which has `query()` and `elapsed_time(later)` in milliseconds."""
+
+    def recycle(self, event: Any) -> None:
+        """Give back an event that is no longer needed."""
+
+    def copy_later(self, scalar: Any) -> Any:
+        """Queue a copy to the host. It is valid once a later event has happened."""
+
+    def allocated_bytes(self) -> int: ...
+
+
+class Progress(Protocol):
+    """Gives the segmenter, brought up to date or up to the boundary numbered `end`."""
+
+    def __call__(self, end: int | None = None) -> Segmenter: ...
+
+
+class Training:
+    """The training in this process, as far as it is known."""
+
+    def __init__(self, journal: Journal, progress: Progress) -> None:
+        self.journal, self.progress = journal, progress
+        self.device: DeviceClock | None = None
+        self.loop = Loop()
+        self.uses_torch = self.uses_scaler = self.is_distributed = False
+        self.dumps_on_request = False
+        """Whether SIGURG makes faulthandler write out the stacks."""
+
+    def note(self, note: Any) -> None:
+        notes.write(self.journal, note)

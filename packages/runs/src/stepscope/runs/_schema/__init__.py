@@ -1,0 +1,1 @@
+"""What capture writes and loading reads. These numbers and names are part of the format."""

@@ -1,0 +1,6 @@
+"""The environment variables through which the supervisor speaks to the processes below it."""
+
+LAUNCH_VARIABLE = "STEPSCOPE_LAUNCH"
+OWNER_VARIABLE = "STEPSCOPE_WATCHED_RANK"
+FIND_NAN_VARIABLE = "STEPSCOPE_FIND_NAN_FROM"
+CAPTURE_NVTX_VARIABLE = "STEPSCOPE_CAPTURE_NVTX"
