@@ -4,12 +4,13 @@ Times are the best of several turns, taken in alternation, on one thread. Reads 
 timed in loops of 20,000, with torch imported; a scope is made, entered and left each time. Peak
 memory is the most that torch's CPU allocator held beyond the inputs, as its profiler reports it,
 with outputs and gradients counted. The weight is converted in 32 chunks; the loss and the
-feed-forward block choose their own.
+feed-forward block choose their own. In float32 the loss wraps torch's own chunked one, so that
+stands beside it, with the same 128 rows a chunk. Each ratio is to torch without chunks.
 """
 
 import itertools
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import sklearn  # type: ignore[import-untyped]
 import torch
@@ -48,16 +49,32 @@ def overhead(what: str, ours: str, theirs: str, faster: int) -> Row:
     )
 
 
-def saving(what: str, ours: Call, plain: Call, less: float, slower: float, rounds: int) -> Row:
-    best = best_seconds({"ours": ours, "plain": plain}, rounds)
-    our_peak, plain_peak = peak_mib(ours), peak_mib(plain)
-    memory, time = plain_peak / our_peak, best["ours"] / best["plain"]
+def saving(
+    what: str,
+    ours: Call,
+    plain: Call,
+    less: float,
+    slower: float,
+    rounds: int,
+    peers: Mapping[str, Call] | None = None,
+) -> Row:
+    rivals = {"ours": ours, "plain": plain, **(peers or {})}
+    peak = {name: peak_mib(call) for name, call in rivals.items()}
+    best = best_seconds(rivals, rounds)
+
+    def figures(name: str) -> str:
+        return (
+            f"{peak[name]:,.1f} MiB ({peak['plain'] / peak[name]:.1f}× less), "
+            f"{best[name] * 1e3:,.0f} ms ({best[name] / best['plain']:.2f}×)"
+        )
+
+    beside = [f"without chunks: {peak['plain']:,.1f} MiB, {best['plain'] * 1e3:,.0f} ms"]
     return Row(
         what,
-        f"{our_peak:.1f} MiB ({memory:.1f}× less), {best['ours'] * 1e3:,.0f} ms ({time:.2f}×)",
-        f"torch: {plain_peak:.1f} MiB, {best['plain'] * 1e3:,.0f} ms",
+        figures("ours"),
+        "; ".join(beside + [f"{name}: {figures(name)}" for name in peers or {}]),
         f"{less}× less, {slower}× the time",
-        memory >= less and time <= slower,
+        peak["plain"] / peak["ours"] >= less and best["ours"] / best["plain"] <= slower,
     )
 
 
@@ -81,6 +98,11 @@ def training(loss: Callable[[], Tensor], *inputs: Tensor) -> Call:
 def head_and_loss() -> Row:
     x, head = torch.randn(2048, 256, requires_grad=True), nn.Linear(256, 32000).weight
     target = torch.randint(32000, (2048,))
+    options = nn.LinearCrossEntropyOptions(batch_chunk_size=128)
+
+    def torchs_own() -> Tensor:
+        return functional.linear_cross_entropy(x, head, target, options=options)
+
     return saving(
         "LM head and loss 2048×256×32000, forward and backward",
         training(lambda: linear_cross_entropy(x, head, target), x, head),
@@ -88,6 +110,7 @@ def head_and_loss() -> Row:
         less=10,
         slower=1.1,
         rounds=4,
+        peers={"torch's own chunked loss": training(torchs_own, x, head)},
     )
 
 

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor, nn
 
 from stepscope.options._errors import OptionError, suggestion
 from stepscope.options._scope import OptionsScope
+from stepscope.options.nn._applied import Applied
 from stepscope.options.nn._chunked import Chunked
 from stepscope.options.nn._matmul import linear
 
@@ -99,27 +100,6 @@ def _detach(scopes: list[OptionsScope], layer: nn.Module, scope: OptionsScope) -
         del layer.forward
 
 
-class Applied:
-    """What `apply` returns. `layers` names those that it changed. A `with` block undoes it."""
-
-    def __init__(self, *, _layers: tuple[str, ...], _undo: ExitStack) -> None:
-        self.layers = _layers
-        self._undo = _undo
-
-    def undo(self) -> None:
-        """Take this call's scopes off the model. Those of other calls stay."""
-        self._undo.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.undo()
-
-    def __repr__(self) -> str:
-        return f"<Applied to {len(self.layers)} layer{'' if len(self.layers) == 1 else 's'}>"
-
-
 def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
     """Make linear layers of `model` run through `linear`, each inside its scopes::
 
@@ -148,4 +128,5 @@ def apply(model: nn.Module, scopes: Mapping[str, OptionsScope]) -> Applied:
             _attach(layer, scopes[pattern], undo)
     changed = {name: layers[name] for names in matches.values() for name in names}
     _block_fast_paths(model, set(changed.values()), undo)
-    return Applied(_layers=tuple(changed), _undo=undo)
+    summary = f"<Applied to {len(changed)} layer{'' if len(changed) == 1 else 's'}>"
+    return Applied(_layers=tuple(changed), _undo=undo.close, _summary=summary)

@@ -1,5 +1,6 @@
 """Running a token-wise block a few tokens at a time."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -37,6 +38,44 @@ def _split(argument: object, leading: torch.Size, count: int) -> list[object]:
     return [part.view(ones + part.shape) for part in split_evenly(tokens, count)]
 
 
+def _bytes_per_token(block: nn.Module, input: Tensor) -> int:
+    """An estimate: what goes into and out of each weight matrix, and a gradient for it."""
+    widths = sum(sum(weight.shape) for weight in block.parameters() if weight.dim() == 2)
+    return 2 * max(widths, 2 * input.shape[-1]) * input.element_size()
+
+
+def run_in_chunks(
+    block: nn.Module,
+    forward: Callable[..., Any],
+    input: Tensor,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Call `forward`, which runs `block`, on each chunk of tokens in a checkpoint."""
+    request = read_request(input.device)
+    leading = input.shape[:-1]
+    tokens = leading.numel()
+    per_token = 0 if request.budget is None else _bytes_per_token(block, input)
+    count = token_chunks(tokens, per_token, request, usual_size=max(tokens // 16, 256))
+    if count == 1:
+        return forward(input, *args, **kwargs)
+
+    def run(*chunk: Any) -> Tensor:
+        output = forward(*chunk, **kwargs)
+        expected = chunk[0].shape[:-1]
+        if not isinstance(output, Tensor) or output.shape[: len(leading)] != expected:
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise ValueError(
+                f"A chunked block must return one tensor with a row for each token. For tokens "
+                f"{tuple(expected)}, {type(block).__name__} returned {got}."
+            )
+        return output.flatten(0, len(leading) - 1)
+
+    chunks = zip(*[_split(each, leading, count) for each in (input, *args)], strict=True)
+    output = torch.cat([checkpoint(run, *chunk) for chunk in chunks])
+    return output.view(leading + output.shape[1:])
+
+
 class Chunked(nn.Module):
     """Shares the block's own tables of parameters and children, so that no name changes."""
 
@@ -63,34 +102,8 @@ class Chunked(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._whole._load_from_state_dict(*args, **kwargs)
 
-    def _bytes_per_token(self, input: Tensor) -> int:
-        """An estimate: what goes into and out of each weight matrix, and a gradient for it."""
-        widths = sum(sum(weight.shape) for weight in self._whole.parameters() if weight.dim() == 2)
-        return 2 * max(widths, 2 * input.shape[-1]) * input.element_size()
-
     def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        request = read_request(input.device)
-        leading = input.shape[:-1]
-        tokens = leading.numel()
-        per_token = 0 if request.budget is None else self._bytes_per_token(input)
-        count = token_chunks(tokens, per_token, request, usual_size=max(tokens // 16, 256))
-        if count == 1:
-            return self._whole(input, *args, **kwargs)
-
-        def run(*chunk: Any) -> Tensor:
-            output = self._whole(*chunk, **kwargs)
-            expected = chunk[0].shape[:-1]
-            if not isinstance(output, Tensor) or output.shape[: len(leading)] != expected:
-                got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-                raise ValueError(
-                    f"A chunked block must return one tensor with a row for each token. For tokens "
-                    f"{tuple(expected)}, {type(self._whole).__name__} returned {got}."
-                )
-            return output.flatten(0, len(leading) - 1)
-
-        chunks = zip(*[_split(each, leading, count) for each in (input, *args)], strict=True)
-        output = torch.cat([checkpoint(run, *chunk) for chunk in chunks])
-        return output.view(leading + output.shape[1:])
+        return run_in_chunks(self._whole, self._whole, input, args, kwargs)
 
 
 def chunked(module: nn.Module) -> nn.Module:

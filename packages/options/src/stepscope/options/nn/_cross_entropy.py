@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 from torch.nn import functional
 
+from stepscope.options.nn._checkpoint import checkpoint
+from stepscope.options.nn._fused_loss import Function, FusedLoss
 from stepscope.options.nn._native_loss import has_native_loss, native_loss
 from stepscope.options.nn._plan import COLUMNS, WEIGHT_PIECES, Chunking, split_evenly, token_chunks
 from stepscope.options.nn._precision import (
@@ -16,13 +17,15 @@ from stepscope.options.nn._precision import (
     without_autocast,
 )
 from stepscope.options.nn._product import product
-from stepscope.options.nn._request import read_request
+from stepscope.options.nn._request import Request, read_request
 
 # Recomputation holds the logits, their log-softmax, and a gradient for each.
 _COPIES_OF_LOGITS = 4
+# A function between the product and the loss, such as soft-capping, keeps about two more.
+_COPIES_WITH_A_FUNCTION = 6
 
 
-class _Criterion(NamedTuple):
+class Criterion(NamedTuple):
     """The arguments of `cross_entropy` that say how much each label counts."""
 
     weight: Tensor | None
@@ -55,7 +58,7 @@ def _suits_torchs_own(
     head: Tensor,
     bias: Tensor | None,
     target: Tensor,
-    criterion: _Criterion,
+    criterion: Criterion,
     precision: Precision,
 ) -> bool:
     if not has_native_loss() or len(input) == 0:
@@ -75,37 +78,48 @@ def _suits_torchs_own(
     )
 
 
+def _suits_the_fused_loss(
+    operands: tuple[Tensor | None, ...], target: Tensor, criterion: Criterion, precision: Precision
+) -> bool:
+    return (
+        torch.is_grad_enabled()
+        and any(each is not None and each.requires_grad for each in operands)
+        and all(each is None or each.numel() > 0 for each in operands)
+        and not torch.compiler.is_compiling()
+        and not (target.is_floating_point() or criterion.label_smoothing)
+        and precision.multiply != torch.float16  # Without the loss scale, gradients underflow.
+    )
+
+
 def _widened(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _token_losses(
-    input: Tensor,
-    target: Tensor,
-    linear_weight: Tensor,
-    linear_bias: Tensor | None,
-    criterion: _Criterion,
-    precision: Precision,
-) -> Tensor:
-    weight, ignore_index, label_smoothing = criterion
-    pieces = 1 if linear_weight.dtype == precision.multiply else WEIGHT_PIECES
-    with without_autocast(input.device):
-        if input.numel() == 0:
-            logits = input.to(precision.result) @ linear_weight.to(precision.result).t()
-        else:
-            chunking = Chunking(COLUMNS, pieces, None)
-            logits = product(input, linear_weight.t(), linear_bias, chunking, precision)
-        return functional.cross_entropy(
-            logits,
-            target,
-            None if weight is None else weight.to(logits.dtype),
-            ignore_index=ignore_index,
-            reduction="none",
-            label_smoothing=label_smoothing,
-        )
+def _linear_logits(head: Tensor, bias: Tensor | None, precision: Precision) -> Function:
+    """The function from a chunk of tokens to its logits, in at least float32."""
+    wide = _widened(precision.result)
+    # Autograd sums the chunks' gradients in the type of the tensor that they belong to.
+    if head.requires_grad and torch.is_grad_enabled():
+        head = head.to(torch.promote_types(head.dtype, precision.total))
+    bias = None if bias is None else bias.to(wide)
+    chunking = Chunking(COLUMNS, 1 if head.dtype == precision.multiply else WEIGHT_PIECES, None)
+    precision = Precision(precision.multiply, precision.total, wide)
+
+    def logits(input: Tensor) -> Tensor:
+        with without_autocast(input.device):
+            if input.numel() == 0:
+                return input.to(wide) @ head.to(wide).t()
+            return product(input, head.t(), bias, chunking, precision)
+
+    return logits
 
 
-def _mean(total: Tensor, target: Tensor, criterion: _Criterion) -> Tensor:
+def _chunk_count(tokens: int, bytes_per_token: int, request: Request) -> int:
+    usual_size = min(max(tokens // 16, 32), 1024)
+    return token_chunks(tokens, bytes_per_token, request, usual_size)
+
+
+def _mean(total: Tensor, target: Tensor, criterion: Criterion) -> Tensor:
     """The mean as `cross_entropy` has it: with nothing to count, NaN with gradients of zero."""
     if target.is_floating_point():
         return total / len(target)
@@ -115,25 +129,84 @@ def _mean(total: Tensor, target: Tensor, criterion: _Criterion) -> Tensor:
     return torch.where(divisor == 0, torch.nan, total / torch.where(divisor == 0, 1, divisor))
 
 
+def _reduce(losses: Tensor, target: Tensor, criterion: Criterion, reduction: str) -> Tensor:
+    if reduction == "none":
+        return losses
+    total = losses.sum(dtype=_widened(losses.dtype))
+    return _mean(total, target, criterion) if reduction == "mean" else total
+
+
 def _recomputed_losses(
+    functions: list[Function], input: Tensor, target: Tensor, criterion: Criterion, count: int
+) -> Tensor:
+    """Each token's loss, from `count` checkpointed chunks. `functions` in turn give the logits."""
+    weight, ignore_index, label_smoothing = criterion
+
+    def losses(values: Tensor, target: Tensor) -> Tensor:
+        for function in functions:
+            values = function(values)
+        wide = _widened(values.dtype)
+        return functional.cross_entropy(
+            values.to(wide),
+            target,
+            None if weight is None else weight.to(wide),
+            ignore_index=ignore_index,
+            reduction="none",
+            label_smoothing=label_smoothing,
+        )
+
+    chunks = zip(split_evenly(input, count), split_evenly(target, count), strict=True)
+    return torch.cat([checkpoint(losses, *chunk) for chunk in chunks])
+
+
+def loss_of_any_head(
+    input: Tensor,
+    functions: list[Function],
+    classes: int,
+    target: Tensor,
+    criterion: Criterion,
+    reduction: str,
+) -> Tensor:
+    """The loss of the logits that token-wise `functions` make of `input`, (tokens, features)."""
+    per_token = classes * _widened(input.dtype).itemsize * _COPIES_WITH_A_FUNCTION
+    count = _chunk_count(len(input), per_token, read_request(input.device))
+    losses = _recomputed_losses(functions, input, target, criterion, count)
+    return _reduce(losses, target, criterion, reduction)
+
+
+def loss_of_linear_head(
     input: Tensor,
     head: Tensor,
     bias: Tensor | None,
+    functions: list[Function],
     target: Tensor,
-    criterion: _Criterion,
-    precision: Precision,
-    count: int,
+    criterion: Criterion,
+    reduction: str,
+    prefer_torchs_own: bool,
 ) -> Tensor:
-    """Each token's loss, from `count` checkpointed chunks."""
-    wide = _widened(precision.result)
-    # Autograd sums the chunks' gradients in the type of the tensor that they belong to.
-    if head.requires_grad and torch.is_grad_enabled():
-        head = head.to(torch.promote_types(head.dtype, precision.total))
-    bias = None if bias is None else bias.to(wide)
-    shared = head, bias, criterion, Precision(precision.multiply, precision.total, wide)
-    run = torch.utils.checkpoint.checkpoint
-    chunks = zip(split_evenly(input, count), split_evenly(target, count), strict=True)
-    return torch.cat([run(_token_losses, *chunk, *shared, use_reentrant=False) for chunk in chunks])
+    """The loss of a linear layer's output on (tokens, features), after token-wise `functions`."""
+    request = read_request(input.device)
+    precision = choose_precision(input, head, request.partialtype)
+    wide, summed = _widened(precision.result), reduction != "none"
+    copies = _COPIES_WITH_A_FUNCTION if functions else _COPIES_OF_LOGITS
+    count = _chunk_count(len(input), len(head) * wide.itemsize * copies, request)
+    weight, ignore_index, _ = criterion
+    if (
+        prefer_torchs_own
+        and not functions
+        and _suits_torchs_own(input, head, bias, target, criterion, precision)
+    ):
+        rows = (len(input) + count - 1) // count
+        losses = native_loss(
+            input, head, bias, target, rows, summed, weight=weight, ignore_index=ignore_index
+        )
+    elif summed and _suits_the_fused_loss((input, head, bias), target, criterion, precision):
+        fused = FusedLoss(functions, weight, ignore_index, count, precision._replace(result=wide))
+        losses = fused(input, head, bias, target)
+    else:
+        functions = [_linear_logits(head, bias, precision), *functions]
+        losses = _recomputed_losses(functions, input, target, criterion, count)
+    return _reduce(losses, target, criterion, reduction)
 
 
 def linear_cross_entropy(
@@ -155,26 +228,17 @@ def linear_cross_entropy(
     derivative.
     """
     _check(input, linear_weight, linear_bias, target, reduction)
-    request = read_request(input.device)
-    criterion = _Criterion(weight, ignore_index, label_smoothing)
-    precision = choose_precision(input, linear_weight, request.partialtype)
-    wide = _widened(precision.result)
+    criterion = Criterion(weight, ignore_index, label_smoothing)
     token_shape = input.shape[:-1]
     tokens, classes = token_shape.numel(), linear_weight.shape[0]
     input = input.reshape(tokens, input.shape[-1])
     soft = target.is_floating_point()
     target = target.reshape(tokens, classes) if soft else target.reshape(tokens).long()
-    per_token = classes * wide.itemsize * _COPIES_OF_LOGITS
-    count = token_chunks(tokens, per_token, request, usual_size=min(max(tokens // 16, 32), 1024))
-
-    operands = input, linear_weight, linear_bias, target
-    if _suits_torchs_own(*operands, criterion, precision):
-        rows, summed = (tokens + count - 1) // count, reduction != "none"
-        loss = native_loss(*operands, rows, summed, weight=weight, ignore_index=ignore_index)
-    else:
-        loss = _recomputed_losses(*operands, criterion, precision, count)
-
-    loss = loss.reshape(token_shape) if reduction == "none" else loss.sum(dtype=wide)
-    if reduction == "mean":
-        loss = _mean(loss, target, criterion)
-    return loss if is_autocasting(input.device) else loss.to(precision.result)
+    loss = loss_of_linear_head(
+        input, linear_weight, linear_bias, [], target, criterion, reduction, prefer_torchs_own=True
+    )
+    if reduction == "none":
+        loss = loss.reshape(token_shape)
+    if is_autocasting(input.device):
+        return loss
+    return loss.to(choose_precision(input, linear_weight, None).result)
