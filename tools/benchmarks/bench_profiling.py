@@ -2,10 +2,14 @@
 
 Annotations are the best of 15 rounds of 100,000, less the empty loop, taking turns with nvtx in one
 process that has not imported torch. The tool is an NVTX injection library that does nothing. A
-decorated call includes the function's own call. Each export or summary is one run over nested
-ranges on the local disk, in a process of its own, whose peak memory is given.
+decorated call includes the function's own call. `annotate_modules` is what a forward and backward
+pass through 100 tiny `Linear` layers gains for each, beside torch's four module hooks calling
+nvtx. Each export or summary is one run over nested ranges on the local disk, in a process of its
+own, whose peak memory is given.
 """
 
+import contextlib
+import functools
 import importlib.metadata
 import json
 import os
@@ -25,6 +29,7 @@ import stepscope.profiling as ours
 from stepscope.core import record
 
 CALLS = 100_000
+LAYERS = 100
 TOOL_SOURCE = Path(__file__).parents[2] / "packages" / "profiling" / "tests" / "nvtx_tool.c"
 FORMS = {
     "with": 'with annotate("x"): pass',
@@ -41,19 +46,46 @@ def add(a: int, b: int) -> int:
 
 def time_forms(directory: str) -> dict[str, float]:
     """Nanoseconds by library and form. With a directory, ours are recorded."""
-    import nvtx  # type: ignore[import-untyped]
+    nvtx = importlib.import_module("nvtx")
 
     timers = {"loop": timeit.Timer("pass")}
     for name, module in (("ours", ours), ("nvtx", nvtx)):
         names = {**vars(module), "decorated": module.annotate()(add)}
         timers |= {f"{name} {form}": timeit.Timer(FORMS[form], globals=names) for form in FORMS}
     rivals = {name: lambda timer=timer: timer.timeit(CALLS) for name, timer in timers.items()}
-    if directory:
-        with record(directory):
-            best = best_seconds(rivals)
-    else:
+    with record(directory) if directory else contextlib.nullcontext():
         best = best_seconds(rivals)
     return {name: (seconds - best["loop"]) / CALLS * 1e9 for name, seconds in best.items()}
+
+
+def time_modules(directory: str) -> dict[str, float]:
+    """Nanoseconds that each layer gains, by library. With a directory, ours are recorded."""
+    import torch
+
+    nvtx = importlib.import_module("nvtx")
+    torch.set_num_threads(1)
+    models = {
+        name: torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(LAYERS)))
+        for name in ("plain", "ours", "nvtx")
+    }
+    for path, layer in models["nvtx"].named_modules():
+        layer.register_forward_pre_hook(lambda *_, path=path: nvtx.push_range(path))
+        layer.register_forward_hook(lambda *_: nvtx.pop_range())
+        layer.register_full_backward_pre_hook(lambda *_, path=path: nvtx.push_range(path))
+        layer.register_full_backward_hook(lambda *_: nvtx.pop_range())
+
+    def one_pass(name: str) -> None:
+        models[name](torch.ones(1, 4, requires_grad=True)).sum().backward()
+
+    best = dict.fromkeys(models, float("inf"))
+    with record(directory) if directory else contextlib.nullcontext():
+        for name in [*models] * 30:
+            if name == "ours":  # While it is annotated, the other models' calls are checked too.
+                ours.annotate_modules(models[name])
+            took = best_seconds({name: functools.partial(one_pass, name)}, rounds=5)[name]
+            best[name] = min(best[name], took)
+            ours.remove_annotations(models[name])
+    return {name: (seconds - best["plain"]) / LAYERS * 1e9 for name, seconds in best.items()}
 
 
 def time_reading(directory: str, output: str) -> dict[str, float]:
@@ -101,6 +133,13 @@ def annotation_rows(scratch: str) -> Iterator[Row]:
     ):
         peer = "with the tool" if theirs is attached else "no tool"
         yield compare(what, mine[f"ours {form}"], peer, theirs[f"nvtx {form}"], least)
+    for what, peer, took in (
+        ("`annotate_modules`, nothing listening", "no tool", in_child(time_modules, "")),
+        ("the same, recording", "no tool", in_child(time_modules, f"{scratch}/modules")),
+        ("the same, with a tool", "with the tool", in_child(time_modules, "", **tool)),
+    ):
+        beside = f"hooks and nvtx, {peer}: {took['nvtx'] / 1e3:.1f} µs"
+        yield Row(what, f"{max(took['ours'], 0) / 1e3:.1f} µs a module", beside)
 
 
 def reading_rows(scratch: str, millions: int, jobs: dict[str, str]) -> Iterator[Row]:

@@ -1,12 +1,14 @@
 """Tracker.
 
-A forward and backward pass on one CPU thread, with NaN checks on: GPT-2 small on 2 × 128 tokens,
-and ResNet-50 on 4 images of 224 × 224, both built from transformers' configs. Times are the best of
-three turns, as multiples of the plain pass; torchlens runs once, with its defaults, and records
-the forward pass alone, so it is set against a plain forward. Memory is the peak resident size of a
-process that runs one pass, less its size after the imports, with glibc's mmap threshold fixed.
-Bytes a node are Python's allocations that a GPT-2 graph keeps. A picture's time includes the
-model's call (on 32 tokens, or one image) and the layout of the SVG.
+One CPU thread, with NaN checks on: GPT-2 small on 2 × 128 tokens, ResNet-50 on 4 images of
+224 × 224, and ViT-base, which has many weights for its work, on one of 128 × 128. All are built
+from transformers' configs. Times are multiples of the plain pass, and the best of three turns (nine
+for ViT's forward and backward). Forward and backward together are set beside
+`torch.autograd.detect_anomaly`, which does the same job. torchlens finds NaNs in the forward pass,
+so there both tools run that alone; torchlens checks each result and saves none. Memory is the peak
+resident size of a process that runs one pass, less its size after the imports, with glibc's mmap
+threshold fixed. Bytes a node are Python's allocations that a GPT-2 graph keeps. A picture's time
+includes the model's call (on 32 tokens, or one image) and the layout of the SVG.
 """
 
 import functools
@@ -29,7 +31,7 @@ from measure import Row, best_seconds
 
 from stepscope.tracker import Tracker, Variable, draw_model, track, view_tracker
 
-MODELS = ("GPT-2", "ResNet-50")
+ROUNDS = {"GPT-2": 3, "ResNet-50": 3, "ViT-base": 9}
 WATCHERS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "plain": nullcontext,
     "ours": track,
@@ -42,6 +44,9 @@ def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     hf: Any = transformers
     if name == "GPT-2":
         return hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False)), torch.randint(50257, (2, 128))
+    if name == "ViT-base":
+        config = hf.ViTConfig(image_size=128)
+        return hf.ViTForImageClassification(config), torch.randn(1, 3, 128, 128)
     model = hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000))
     return model, torch.randn(4, 3, 224, 224)
 
@@ -59,19 +64,35 @@ def peak_memory(name: str, watcher: str) -> int:
     return int(subprocess.check_output([sys.executable, __file__, name, watcher], env=steady))
 
 
-def overhead(name: str, model: torch.nn.Module, x: torch.Tensor) -> Iterator[Row]:
+def training_time(name: str, model: torch.nn.Module, x: torch.Tensor) -> Row:
+    passes = {watcher: functools.partial(one_pass, model, x, watcher) for watcher in WATCHERS}
+    took = best_seconds(passes, ROUNDS[name])
+    ours, anomaly = (took[watcher] / took["plain"] for watcher in ("ours", "detect_anomaly"))
+    peer = f"`detect_anomaly` {anomaly:.2f}×"
+    return Row(f"{name}, forward and backward", f"{ours:.2f}×", peer, "≤ 1.35×", ours <= 1.35)
+
+
+def forward_time(name: str, model: torch.nn.Module, x: torch.Tensor) -> Row:
     torchlens = importlib.import_module("torchlens")
+    options = importlib.import_module("torchlens.options")
     wrappers = importlib.import_module("torchlens.backends.torch.wrappers")
 
-    took = best_seconds({w: functools.partial(one_pass, model, x, w) for w in WATCHERS}, rounds=3)
-    forward = best_seconds({"plain": lambda: model(x)}, rounds=2)["plain"]
-    lens = best_seconds({"lens": lambda: torchlens.trace(model, x)}, rounds=1)["lens"]
-    wrappers.unwrap_torch()  # It leaves every torch function wrapped.
-    ours, anomaly = (took[watcher] / took["plain"] for watcher in ("ours", "detect_anomaly"))
-    peers = f"torchlens {lens / forward:.1f}×, `detect_anomaly` {anomaly:.2f}×"
-    yield Row(f"{name}, time", f"{ours:.2f}×", peers, "≤ 1.35×", ours <= 1.35)
-    memory = peak_memory(name, "ours") / peak_memory(name, "plain")
-    yield Row(f"{name}, peak memory", f"{memory:.2f}×", "", "≤ 1.1×", memory <= 1.1)
+    def tracked() -> None:
+        with track():
+            model(x)
+
+    took = best_seconds({"plain": lambda: model(x), "ours": tracked}, rounds=3)
+    # It wraps every torch function on its first run, so it cannot take turns with the others.
+    capture = options.CaptureOptions(track_nonfinite=True, layers_to_save="none")
+    took |= best_seconds({"lens": lambda: torchlens.trace(model, x, capture=capture)}, rounds=3)
+    wrappers.unwrap_torch()
+    ours, lens = (took[watcher] / took["plain"] for watcher in ("ours", "lens"))
+    return Row(f"{name}, forward alone", f"{ours:.2f}×", f"torchlens {lens:.2f}×")
+
+
+def memory(name: str) -> Row:
+    ratio = peak_memory(name, "ours") / peak_memory(name, "plain")
+    return Row(f"{name}, peak memory", f"{ratio:.2f}×", "", "≤ 1.1×", ratio <= 1.1)
 
 
 def picture(name: str, model: torch.nn.Module, x: torch.Tensor, folder: Path) -> Row:
@@ -107,13 +128,16 @@ def run() -> Iterator[Row]:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
         yield large_dot(Path(scratch))
-        for name in MODELS:
+        for name in ROUNDS:
             model, x = build(name)
             if name == "GPT-2":
                 one_pass(model, x[:1, :8], "ours")  # Imports and caches are no part of a node.
                 yield node_size(model, x[:1, :8])
-            yield picture(name, model, x[:1, :32] if name == "GPT-2" else x[:1], Path(scratch))
-            yield from overhead(name, model.train(), x)
+            yield training_time(name, model.train(), x)
+            yield forward_time(name, model, x)
+            if name != "ViT-base":
+                yield memory(name)
+                yield picture(name, model, x[:1, :32] if name == "GPT-2" else x[:1], Path(scratch))
 
 
 def resident(field: str) -> int:

@@ -33,6 +33,7 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
     """A mode that torch.compile leaves alone, as it does any mode, but at no cost for each call."""
 
     def __init_subclass__(cls) -> None:
+        # This replaces torch's own hook, which would wrap the method in `torch.compiler.disable`.
         skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
         torch._C._dynamo.eval_frame.set_code_exec_strategy(cls.__torch_dispatch__.__code__, skip)
 

@@ -34,7 +34,8 @@ class Modules:
             # It was added lately, or is no part of the module that calls it.
             if self._running[-1] in self._paths:
                 self._adopt(self._running[-1], self.call.path, self._paths)
-            path = f"{self.call.path}.{kind}".lstrip(".")
+            wraps_its_like = kind == self.call.kind and self._running[-1] not in self._paths
+            path = self.call.path if wraps_its_like else f"{self.call.path}.{kind}".lstrip(".")
         self.call = Call(self._paths.get(module, path or ""), kind, self.call)
         self._running.append(module)
 
