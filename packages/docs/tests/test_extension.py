@@ -70,3 +70,17 @@ def test_each_part_loads_alone(project, part):
     project.write({"docs/index.rst": ".. py:function:: add(x)\n"})
     built = project.configure(f"stepscope.docs.{part}").build("text")
     assert (built.warnings, built.text().strip()) == ("", "add(x)")
+
+
+def test_it_loads_autosummary(project):
+    index = ".. autosummary::\n   :toctree: api\n\n   ops.add\n"
+    project.write({"ops.py": SOURCE.replace(":mlir:op:", ""), "docs/index.rst": index})
+    built = project.configure("stepscope.docs").build()
+    assert built.warnings == ""
+    assert built.signatures("api/ops.add") == {"ops.add": "ops.add(x)"}
+
+
+def test_autosummary_does_not_warn_a_project_that_has_only_markdown(project):
+    project.write({"docs/index.md": "# Title\n"})
+    project.configure("stepscope.docs", "myst_parser", source_suffix={".md": "markdown"})
+    assert project.build().warnings == ""

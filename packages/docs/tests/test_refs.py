@@ -81,7 +81,7 @@ def test_a_monorepo_installs_its_members_and_what_its_docs_need(project):
     arguments = " ".join(default_install(project.root, project.docs)).replace(
         f"{project.root}/", ""
     )
-    assert (
-        arguments
-        == "--group pyproject.toml:docs packages/core[doc] packages/old -r docs/requirements.txt"
+    assert arguments == (
+        "--group pyproject.toml:docs packages/core[doc] packages/old[docs,doc,documentation] "
+        "-r docs/requirements.txt"
     )

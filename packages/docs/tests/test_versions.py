@@ -3,14 +3,21 @@
 import functools
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
 import threading
+import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import metadata
 
 import pytest
+from packaging.specifiers import SpecifierSet
 from playwright.sync_api import expect, sync_playwright
+from uv import find_uv_bin
+
+from stepscope.docs._versions._toolchain import lend_toolchain, unlendable
 
 pytestmark = pytest.mark.needs("git")
 
@@ -163,6 +170,86 @@ def test_files_that_it_did_not_write_are_never_replaced(history, tmp_path, name)
     assert done.returncode == 1
     assert "this command" in done.stderr
     assert (tmp_path / name).read_text() == "Mine."
+
+
+def wheel(project, name, version):
+    """Add a wheel of one module to the repository's folder `wheels`."""
+    (project.root / "wheels").mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(project.root / f"wheels/{name}-{version}-py3-none-any.whl", "w") as file:
+        file.writestr(f"{name}.py", f"version = {version!r}")
+        facts = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        file.writestr(f"{name}-{version}.dist-info/METADATA", facts)
+        file.writestr(f"{name}-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any")
+        file.writestr(f"{name}-{version}.dist-info/RECORD", "")
+
+
+@pytest.fixture(scope="module")
+def moved(new_project):
+    """Each ref keeps what its docs need in another place."""
+    project = new_project()
+    conf = "import sys, need; project = f'need {need.version} on {sys.version_info[:2]}'"
+    project.write({"doc/conf.py": conf, "doc/index.rst": "T\n=\n"})
+    for version in "12":
+        wheel(project, "need", version)
+    config = """
+        build: {tools: {python: "3.0"}, apt_packages: [graphviz]}
+        sphinx: {configuration: doc/conf.py}
+        python: {install: [requirements: ci/pins.txt]}
+    """
+    project.write({".readthedocs.yml": config, "ci/pins.txt": "wheels/need-1-py3-none-any.whl"})
+    project.commit()
+    project.git("tag", "v1")
+    project.write({".readthedocs.yml": "python: {install: [requirements: gone.txt]}"}).commit()
+    project.git("tag", "v2")
+    project.git("mv", "doc", "docs")
+    project.git("rm", "-q", ".readthedocs.yml")
+    project.write({"requirements/docs.txt": "wheels/need-2-py3-none-any.whl"}).commit()
+    return project
+
+
+def test_each_ref_is_built_from_its_own_config_or_from_the_usual_places(moved):
+    done = versions(moved)
+    site = moved.root.parent / "site"
+    assert "need 1 on" in (site / "v1/index.html").read_text(encoding="utf-8")
+    assert "need 2 on" in (site / "main/index.html").read_text(encoding="utf-8")
+    assert done.stdout.splitlines() == [
+        "main: built",
+        "v1: built, with warnings:",
+        "  .readthedocs.yml: build.apt_packages is not supported, and is ignored.",
+        "  It has no docs/conf.py, so doc is built.",
+        "  .readthedocs.yml: build.tools.python is 3.0, which uv could not find or download, "
+        f"so Python {platform.python_version()} is used.",
+    ]
+    assert "v2: FAILED. .readthedocs.yml: python.install[0].requirements is 'gone" in done.stderr
+    assert done.returncode == 1
+
+
+def test_a_ref_is_built_with_the_python_that_it_names(project):
+    for wanted in sorted({"3.12", "3.13"} - {"{}.{}".format(*sys.version_info)}):
+        find = [find_uv_bin(), "python", "find", "--offline", "--system", wanted]
+        variables = os.environ | {"PYENV_VERSION": wanted}
+        if subprocess.run(find, env=variables, capture_output=True, check=False).returncode == 0:
+            break
+    else:
+        pytest.skip("needs a second Python, 3.12 or 3.13")
+    if wanted not in SpecifierSet(metadata("sphinx")["Requires-Python"]):
+        pytest.skip(f"this Sphinx cannot be lent to Python {wanted}, and no index is asked")
+    files = {
+        ".readthedocs.yaml": f"build:\n  tools:\n    python: {wanted}\n",
+        "docs/conf.py": "import platform; project = 'On ' + platform.python_version()",
+        "docs/index.rst": "T\n=\n",
+    }
+    project.write(files).commit()
+    assert versions(project).stdout == "main: built\n"
+    assert f"On {wanted}." in (project.root.parent / "site/main/index.html").read_text("utf-8")
+
+
+def test_tools_that_an_old_python_cannot_run_are_installed_and_not_lent(tmp_path):
+    assert unlendable(tmp_path, platform.python_version(), withheld=()) == []
+    assert unlendable(tmp_path, "3.7.16", withheld=()) == ["sphinx", "sphinx-rtd-theme"]
+    lend_toolchain(tmp_path, tmp_path / "lent", "3.7.16", withheld=())
+    assert not (tmp_path / "lent/sphinx").exists()
+    assert (tmp_path / "lent/snowballstemmer").exists()
 
 
 @pytest.fixture(scope="module")

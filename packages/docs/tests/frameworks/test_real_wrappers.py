@@ -143,3 +143,77 @@ def test_tritons_own_language_has_no_function_as_data_and_no_hidden_parameter(pr
     page = built.page()
     assert not re.search(r"\b_(builder|semantic|generator)\b|JITFunction\(", page.text)
     assert "Returns the sum" in page.find(id="triton.language.sum").find_next("dd").text
+
+
+JITCLASS = '''
+from numba import float64
+from numba.experimental import jitclass
+
+@jitclass([("mass", float64)])
+class Body:
+    """A body."""
+
+    def __init__(self, mass, scale=2.0):
+        self.mass = mass * scale
+
+    def push(self, force: float) -> float:
+        """About push."""
+
+    @property
+    def weight(self):
+        """About weight."""
+
+    @staticmethod
+    def unit(count):
+        """About unit."""
+
+class Slow:
+    """Compiled by a call."""
+
+    def __init__(self, mass):
+        self.mass = mass
+
+    def stop(self, time):
+        """About stop."""
+
+Fast = jitclass([("mass", float64)])(Slow)
+'''
+MEMBERS = {
+    "Body": ("class", "class {}.Body(mass, scale=2.0)"),
+    "Body.push": ("method", "push(force: float) → float"),
+    "Body.weight": ("property", "property weight"),
+    "Body.unit": ("method", "static unit(count)"),
+    "Fast": ("class", "class {}.Fast(mass)"),
+    "Fast.stop": ("method", "stop(time)"),
+}
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize(
+    ("module", "index"),
+    [
+        ("bodies", ".. automodule:: bodies\n   :members:\n"),
+        ("front", "".join(f".. autoclass:: front.{n}\n   :members:\n" for n in ("Body", "Fast"))),
+    ],
+)
+def test_a_jitclass_keeps_its_methods_signature_and_links(project, module, index):
+    index = f".. autosummary::\n\n   {module}.Body\n   {module}.Body.unit\n\n{index}"
+    files = {"bodies.py": JITCLASS, "front.py": "from bodies import Body, Fast"}
+    project.write(files | {"docs/index.rst": index})
+    repository = "https://gitlab.com/a/b"
+    project.configure("stepscope.docs", "sphinx.ext.viewcode", stepscope_repository=repository)
+    project.commit()
+    built = project.build()
+    page, roles = built.page(), built.inventory()
+    assert built.warnings == ""
+    shown = {name.partition(".")[2]: text for name, text in built.signatures().items()}
+    assert {name: (roles[f"{module}.{name}"], shown[name]) for name in MEMBERS} == {
+        name: (f"py:{role}", text.format(module)) for name, (role, text) in MEMBERS.items()
+    }
+    assert {name for name in shown if "Slow" not in name} == {*MEMBERS}
+    table = " ".join(page.table.text.split())
+    assert f"Body(mass[, scale]) A body. {module}.Body.unit(count) About unit." in table
+    for name, lines in [("Body", "4-20"), ("Body.push", "11-12"), ("Fast.stop", "28-29")]:
+        links = [link["href"] for link in page.find(id=f"{module}.{name}").select("a")]
+        assert any(link.endswith(f"bodies.py#L{lines}") for link in links)
+        assert "Fast" in name or f"_modules/bodies.html#{name}" in links

@@ -32,7 +32,7 @@ def main() -> None:
     multiple=True,
     metavar="ARGUMENTS",
     help="What to give `uv pip install` in each checkout, like './python[docs]'. May be repeated."
-    " By default, the checkout's projects and their docs requirements.",
+    " By default, what its .readthedocs.yaml says, or else its projects and docs requirements.",
 )
 @click.option(
     "--base-url",

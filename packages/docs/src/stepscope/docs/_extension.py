@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sphinx.util.typing import ExtensionMetadata
 
 PARTS = ("jit", "hidden_parameters", "source_links", "mlir", "gallery")
+_AUTOSUMMARY = "sphinx.ext.autosummary"
 
 
 def metadata() -> ExtensionMetadata:
@@ -17,7 +18,17 @@ def metadata() -> ExtensionMetadata:
 
 
 def setup(app: Sphinx) -> ExtensionMetadata:
-    """Load every part. Each is idle until a project has something for it to do."""
+    """Load every part, and autosummary. Each is idle until a project has something for it to do."""
     for part in PARTS:
         app.setup_extension(f"stepscope.docs.{part}")
+    app.setup_extension(_AUTOSUMMARY)
+    app.connect("builder-inited", _spare_markdown_projects, priority=100)
     return metadata()
+
+
+def _spare_markdown_projects(app: Sphinx) -> None:
+    """Autosummary warns where it can write no pages, which fails a project that never asked."""
+    from sphinx.ext.autosummary import get_rst_suffix
+
+    if _AUTOSUMMARY not in app.config.extensions and get_rst_suffix(app) is None:
+        app.config.autosummary_generate = False

@@ -32,12 +32,19 @@ BUILT_IN_RULES: Mapping[str, Rule] = {
     "torch.jit.ScriptFunction": "_torchdynamo_inline",
     "torch._library.custom_ops.CustomOpDef": _inside_custom_op,
 }
+_JITCLASS = "numba.experimental.jitclass.base.JitClassType"
 MOST_LAYERS = 64  # Ends a cycle, and a proxy that answers every name with another proxy.
 
 
 def is_mock(value: object) -> bool:
     """Whether `autodoc_mock_imports` made `value`."""
     return hasattr(type(value), "__sphinx_mock__")
+
+
+def class_as_written(value: Any) -> Any:
+    """The class under numba's `jitclass`, which makes a subclass of it. Any other value stays."""
+    is_compiled = isinstance(value, type) and dotted_name(type(value)) == _JITCLASS
+    return value.__bases__[0] if is_compiled else value
 
 
 def dotted_name(named: Any) -> str:

@@ -2,6 +2,8 @@
 
 import sys
 
+from stepscope.docs._layers import class_as_written
+
 
 def find_member(module: str | None, path: str) -> tuple[object, object]:
     """The owner and the value of a dotted `path` in an imported module, or a pair of Nones.
@@ -11,7 +13,7 @@ def find_member(module: str | None, path: str) -> tuple[object, object]:
     owner, value = None, sys.modules.get(module or "")
     try:
         for name in path.split("."):
-            owner, value = value, getattr(value, name)
+            owner, value = value, class_as_written(getattr(value, name))
     except Exception:  # A lazy module's `__getattr__` may raise anything.
         return None, None
     return owner, value

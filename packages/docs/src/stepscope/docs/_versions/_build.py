@@ -9,8 +9,9 @@ from pathlib import Path
 from stepscope.core import StepscopeError
 from stepscope.docs._git import git, origin
 from stepscope.docs._versions._environment import LINES_SHOWN, Environment
+from stepscope.docs._versions._plan import make_plan
 from stepscope.docs._versions._refs import Ref
-from stepscope.docs._versions._requirements import default_install, project_names
+from stepscope.docs._versions._requirements import project_names
 
 
 @dataclass(frozen=True)
@@ -28,23 +29,23 @@ class Recipe:
 
 
 def build(repository: Path, ref: Ref, recipe: Recipe, output: Path) -> list[str]:
-    """Write the ref's HTML to `output`, and return the first of Sphinx's warnings."""
+    """Write the ref's HTML to `output`. Returns our notes, and the first of Sphinx's warnings."""
     with tempfile.TemporaryDirectory(prefix="stepscope-docs-") as name:
         scratch = Path(name).resolve()
         checkout, warnings = scratch / "checkout", scratch / "warnings"
-        source = checkout / recipe.source
         _check_out(repository, ref, checkout)
-        if not (source / "conf.py").exists():
-            raise StepscopeError(
-                f"It has no {recipe.source}/conf.py. Leave it out with --tags and --branches."
-            )
-        environment = Environment(scratch, ref.name)
-        wanted = recipe.install or default_install(checkout, source)
-        environment.create(checkout, wanted, own=project_names(checkout, source))
-        quiet = "-q", "--no-color", "-w", warnings, "-d", scratch / "doctrees"
-        environment.run_sphinx(source, *quiet, *recipe.sphinx_options, source, output)
-        lines = warnings.read_text(encoding="utf-8").replace(f"{checkout}{os.sep}", "").splitlines()
-        return [line for line in lines if line][:LINES_SHOWN]
+        notes: list[str] = []
+        try:
+            plan = make_plan(checkout, recipe.source, recipe.install, notes)
+            environment = Environment(scratch, ref.name, notes)
+            environment.create(checkout, plan, own=project_names(checkout, plan.source))
+            quiet = "-q", "--no-color", "-w", warnings, "-d", scratch / "doctrees"
+            environment.run_sphinx(plan, *quiet, *recipe.sphinx_options, plan.source, output)
+        except StepscopeError as error:  # What was ignored may be the cause.
+            raise StepscopeError("\n  ".join([str(error), *notes])) from None
+        text = warnings.read_text(encoding="utf-8", errors="replace")
+        lines = text.replace(f"{checkout}{os.sep}", "").splitlines()
+        return notes + [line for line in lines if line][:LINES_SHOWN]
 
 
 def _check_out(repository: Path, ref: Ref, checkout: Path) -> None:

@@ -10,6 +10,7 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 import stepscope.core
@@ -18,19 +19,43 @@ import stepscope.docs
 OWN_DISTRIBUTIONS = frozenset({"stepscope-core", "stepscope-docs"})
 
 
-def lend_toolchain(site_packages: Path, folder: Path, withheld: Collection[str]) -> None:
+def lend_toolchain(
+    site_packages: Path, folder: Path, python: str, withheld: Collection[str]
+) -> None:
     """Fill `folder` with links, and put it on the path after all that the ref installed."""
-    installed = {_name(found) for found in distributions(path=[str(site_packages)])}
     (folder / "stepscope").mkdir(parents=True)
     for package in (stepscope.core, stepscope.docs):
         if package.__name__.replace(".", "-") not in withheld:
             (folder / package.__name__.replace(".", "/")).symlink_to(package.__path__[0])
-    for name, distribution in _toolchain().items():
-        if name not in installed and name not in withheld:
-            for entry in _top_level(distribution):
-                if not (folder / entry).is_symlink():
-                    (folder / entry).symlink_to(str(distribution.locate_file(entry)))
+    for distribution in _lacking(site_packages, withheld).values():
+        for entry in _top_level(distribution) if _runs_on(distribution, python) else ():
+            if not (folder / entry).is_symlink():
+                (folder / entry).symlink_to(str(distribution.locate_file(entry)))
     (site_packages / "zz-docs-toolchain.pth").write_text(f"{folder}\n", encoding="utf-8")
+
+
+def unlendable(site_packages: Path, python: str, withheld: Collection[str]) -> list[str]:
+    """Sphinx and Read the Docs' theme, if the ref lacks them and its `python` cannot run ours."""
+    lacking = _lacking(site_packages, withheld)
+    tools = (name for name in ("sphinx", "sphinx-rtd-theme") if name in lacking)
+    return [name for name in tools if not _runs_on(lacking[name], python)]
+
+
+def installed(site_packages: Path) -> dict[str, str]:
+    """The version of each distribution there."""
+    return {_name(found): found.version for found in distributions(path=[str(site_packages)])}
+
+
+def _lacking(site_packages: Path, withheld: Collection[str]) -> dict[str, Distribution]:
+    present = {*installed(site_packages), *withheld}
+    return {name: found for name, found in _toolchain().items() if name not in present}
+
+
+def _runs_on(distribution: Distribution, python: str) -> bool:
+    try:
+        return python in SpecifierSet(distribution.metadata.get("Requires-Python", ""))
+    except InvalidSpecifier:
+        return True
 
 
 @functools.cache

@@ -1,11 +1,11 @@
-"""The plain functions that Sphinx is shown in place of wrappers. Users' objects are left alone."""
+"""What Sphinx is shown in place of wrappers: plain functions and classes. Users' objects stay."""
 
 import functools
 from collections.abc import Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from stepscope.docs._layers import Peeler, is_mock
+from stepscope.docs._layers import Peeler, class_as_written, is_mock
 from stepscope.docs.jit._mocks import note_mocks, warn_if_lost
 from stepscope.docs.jit._module_source import is_made_in
 
@@ -14,6 +14,8 @@ def as_documented(peeler: Peeler, owner: Any, name: str, value: object) -> objec
     """What Sphinx should see as `owner.name`: a stand-in if `value` is a wrapper, else `value`."""
     if not isinstance(owner, ModuleType | type):
         return value
+    if (written := class_as_written(value)) is not value:
+        return _class_named(written, owner, name)
     layers = peeler.layers(value, owner)
     if not layers and is_mock(value):
         warn_if_lost(owner, name)
@@ -26,6 +28,15 @@ def as_documented(peeler: Peeler, owner: Any, name: str, value: object) -> objec
     if foreign and is_made_in(owner.__name__, name):
         stand_in.__module__ = owner.__name__  # Else `fast = jit(other.slow)` passes for an import.
     return stand_in
+
+
+def _class_named(written: type, owner: Any, name: str) -> type:
+    """Sphinx would show `Fast = jitclass(Slow)` as a mere alias, with no members."""
+    makers = [module for module in (written.__module__, owner.__name__) if is_made_in(module, name)]
+    if name == written.__name__ or not makers:
+        return written
+    members = {k: v for k, v in vars(written).items() if k not in ("__dict__", "__weakref__")}
+    return type(name, written.__bases__, members | {"__module__": makers[0]})
 
 
 def _stand_in(layers: Sequence[Any]) -> Any:

@@ -23,6 +23,8 @@ class Viewcode:
     def follow_imported(self, app: Sphinx, module: str | None, path: str) -> str | None:
         """The module that defines the function. A wrapper often claims its framework's."""
         owner, value = find_member(module, path)
+        if isinstance(value, type) and getattr(owner, path.rpartition(".")[2]) is not value:
+            return value.__module__  # A jitclass.
         function = self._wrapped(value, owner)
         return function.__module__ if function else None
 
