@@ -11,7 +11,7 @@ class Applied:
     """
 
     def __init__(
-        self, *, _layers: tuple[str, ...], _undo: Callable[[], None], _summary: str
+        self, *, _layers: tuple[str, ...], _undo: Callable[[], object], _summary: str
     ) -> None:
         self.layers = _layers
         self._undo, self._summary = _undo, _summary

@@ -98,8 +98,7 @@ def difference(ours: Tensor, theirs: Tensor) -> float:
     """The relative error. It is NaN if either has one, so compare it with `<=`."""
     if ours.shape != theirs.shape:
         return torch.inf
-    error = (ours.float() - theirs.float()).norm().item()
-    return error and error / max(theirs.float().norm().item(), 1e-30)
+    return float((ours.float() - theirs.float()).norm() / theirs.float().norm().clamp(min=1e-30))
 
 
 def _attributes(block: nn.Module) -> list[object]:
@@ -121,7 +120,7 @@ def _mixes_tokens_in_training(block: nn.Module, args: tuple[Tensor, ...]) -> boo
 
 def _depends_on_the_chunks(block: nn.Module, args: tuple[Tensor, ...], whole: Tensor) -> bool:
     ones = (None,) * (args[0].dim() - 2)
-    chunks = zip(*[x.flatten(0, -2).split(3) for x in args], strict=True)
+    chunks = zip(*[torch.split(x.flatten(0, -2), 3) for x in args], strict=True)
     parts = [block.forward(*[x[ones].clone() for x in chunk]).flatten(0, -2) for chunk in chunks]
     return not difference(torch.cat(parts), whole.flatten(0, -2)) <= tolerance(block)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo  # The public one imports the compiler, which is slow.
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
@@ -52,12 +53,12 @@ class DeferredLogits(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _handle(func, args, kwargs or {})
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def _become_eager(self, _: object) -> None:
         with torch._C.DisableTorchFunctionSubclass():
             twin = Tensor._make_subclass(_EagerDeferredLogits, self)
             vars(twin).update(vars(self))
-            torch.utils.swap_tensors(self, twin)
+            torch.utils.swap_tensors(self, twin)  # type: ignore[no-untyped-call]
 
     # torch.compile makes an assignment to a tensor only after its graph has run.
     _leaves_the_graph = property(fset=_become_eager)
@@ -70,12 +71,14 @@ class _EagerDeferredLogits(DeferredLogits):
     """
 
     @classmethod
-    @torch._disable_dynamo
+    @_disable_dynamo
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _handle(func, args, kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         loses_gradient = torch.is_grad_enabled() and func is not torch.ops.aten.detach.default
         return _with_values(func, args, kwargs or {}, loses_gradient)
 

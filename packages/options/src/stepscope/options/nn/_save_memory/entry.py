@@ -13,7 +13,7 @@ from stepscope.options._scope import OptionsScope
 from stepscope.options.nn._applied import Applied
 from stepscope.options.nn._save_memory import check
 from stepscope.options.nn._save_memory.forwards import HeadForward, MlpForward, ModelForward
-from stepscope.options.nn._save_memory.replacement import replacement_of
+from stepscope.options.nn._save_memory.replacement import Replacement, replacement_of
 
 # Only a class with such a name is tried as an MLP. It must then pass the check.
 _MLP = re.compile("mlp|feedforward|ffn", re.IGNORECASE)
@@ -23,6 +23,7 @@ def _language_model(model: nn.Module) -> Any:
     """The Hugging Face model, which may be inside wrappers such as peft's or torch.compile's."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"save_memory takes a torch.nn.Module, not {model!r}")
+    module: Any
     for module in model.modules():
         if hasattr(type(module), "get_output_embeddings"):
             if isinstance(module.get_output_embeddings(), nn.Module):
@@ -42,12 +43,12 @@ def _refusal(model: nn.Module, reason: str) -> OptionError:
     )
 
 
-def _remove(model: nn.Module) -> list[tuple[type, nn.Module]]:
-    """Take every replacement off `model`. Returns what would put them back."""
+def _remove(model: nn.Module) -> list[Replacement]:
+    """Take every replacement off `model`. Returns those that were in force."""
     found = [each for each in map(replacement_of, model.modules()) if each and each.active]
     for replacement in found:
         replacement.remove()
-    return [(type(replacement), replacement.module) for replacement in found]
+    return found
 
 
 def _compare(model: Any, forward: ModelForward, expected: check.Outcome) -> float:
@@ -135,16 +136,17 @@ def save_memory(model: nn.Module) -> Applied:
         mlps, skipped, difference = _install(language_model)
     except BaseException:
         _remove(language_model)
-        for kind, module in earlier:
-            kind.install(module)
+        for replacement in earlier:
+            replacement.install(replacement.module)
         raise
 
     names = {module: name for name, module in model.named_modules()}
     head = names[language_model.get_output_embeddings()]
+    chunked = [names[mlp] for mlp in mlps]
     lines = [
         f"save_memory changed {type(language_model).__name__}:",
         f"  chunked loss: {head}",
-        f"  chunked MLPs: {len(mlps)}" + (f" ({_patterns(map(names.get, mlps))})" if mlps else ""),
+        f"  chunked MLPs: {len(mlps)}" + (f" ({_patterns(chunked)})" if mlps else ""),
     ]
     for reason in dict.fromkeys(skipped.values()):
         left = _patterns(names[module] for module in skipped if skipped[module] == reason)
@@ -153,7 +155,7 @@ def save_memory(model: nn.Module) -> Applied:
     summary = "\n".join(lines)
     REGISTRY.get("logger").info("%s", summary)
     return Applied(
-        _layers=(*[names[mlp] for mlp in mlps], head),
+        _layers=(*chunked, head),
         _undo=functools.partial(_remove, language_model),
         _summary=summary,
     )

@@ -121,7 +121,8 @@ class ModelForward(Replacement):
 
     def _head(self) -> HeadForward | None:
         """The head is looked up each time, as peft and `resize_token_embeddings` replace it."""
-        head = self.module.get_output_embeddings()
+        model: Any = self.module
+        head = model.get_output_embeddings()
         forward = None if head is None else replacement_of(head)
         if forward is None and (
             type(head) is nn.Linear or type(head).__module__.startswith("peft.")

@@ -116,7 +116,7 @@ class HeadCall:
                 self.values[each] = self._compute(each)
         for each, hook in self.gradient_hooks:
             if each == number:
-                self.values[each].register_hook(hook)
+                self.values[each].register_hook(hook)  # type: ignore[no-untyped-call]
 
     def read(self, number: int) -> Tensor:
         """The result of a step in full, as the forward pass would have made it."""

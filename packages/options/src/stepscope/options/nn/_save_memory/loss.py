@@ -1,9 +1,12 @@
 """`cross_entropy` of deferred logits."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from stepscope.options.nn._cross_entropy import Criterion, loss_of_any_head, loss_of_linear_head
+from stepscope.options.nn._fused_loss import Function
 from stepscope.options.nn._precision import is_autocasting
 from stepscope.options.nn._save_memory.head_call import HeadCall, Step
 
@@ -37,7 +40,9 @@ def chunked_cross_entropy(
         return None
     call.check_weights_are_here()
     call.has_loss = True
-    head, criterion = call.head, Criterion(weight, ignore_index, label_smoothing)
+    head: Any = call.head
+    criterion = Criterion(weight, ignore_index, label_smoothing)
+    functions: list[Function]
     if call.is_linear:
         # Each chunk's logits are contiguous and at least float32 already.
         functions = [step.run for step in steps if step.method not in ("float", "contiguous")]

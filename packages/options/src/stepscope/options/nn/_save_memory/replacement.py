@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from types import MethodType
-from typing import Any
+from typing import Any, Self, cast
 
 from torch import nn
 
@@ -30,7 +30,7 @@ class Replacement:
         self.active = True
 
     @classmethod
-    def install(cls, module: nn.Module) -> "Replacement":
+    def install(cls, module: nn.Module) -> Self:
         """Replace the `forward` of `module`, unless that has been done."""
         replacement = replacement_of(module)
         if replacement is None:
@@ -38,7 +38,7 @@ class Replacement:
             setattr(module, _ATTRIBUTE, replacement)
             module.forward = replacement
         replacement.active = True
-        return replacement
+        return cast(Self, replacement)
 
     def remove(self) -> None:
         # If a library has since wrapped this, it stays, and passes calls through.
