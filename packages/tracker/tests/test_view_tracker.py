@@ -1,9 +1,11 @@
 import itertools
+import pickle
 import subprocess
 import sys
 
 import pytest
 
+import stepscope.tracker
 from stepscope.tracker import DummyTracker, Tracker, Variable, view_tracker
 
 pytestmark = pytest.mark.needs("dot")
@@ -125,6 +127,14 @@ def test_unprintable_and_endless_text_is_made_fit_to_show(svg_lines, tmp_path):
     roots = [Variable(text) for text in ("a\0b\x1b\udc80", "x" * 20000, "one\ntwo", "")]
     lines = svg_lines(view_tracker(roots, tmp_path / "g", "svg"))
     assert {r"a\x00b\x1b\udc80", "x" * 299 + "…", "one", "two"} <= set(lines)
+
+
+def test_public_classes_stay_where_saved_pickles_look_for_them():
+    homes = {"Variable Tracker DummyTracker": "_variables", "Operation Origin": "_origin"}
+    for names, home in homes.items():
+        for name in names.split():
+            saved = f"cstepscope.tracker.{home}\n{name}\n.".encode()
+            assert pickle.loads(saved) is getattr(stepscope.tracker, name)
 
 
 def test_importing_the_package_imports_no_framework():

@@ -18,7 +18,7 @@ def sequence_number(node: Any) -> int:
     return int(node._sequence_nr())
 
 
-def call_after_backward(callback: Callable[[], object]) -> None:
+def call_after_backward(callback: Callable[[], None]) -> None:
     """If the backward pass under way fails, autograd drops `callback` without calling it."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 

@@ -50,7 +50,8 @@ def _operation(op: Op) -> str:
 
 def _chain(names: list[str]) -> tuple[str, bool]:
     """Such as ``(Conv → BN → ReLU) × 2 → MaxPool``, and whether that names every layer."""
-    pieces, length, start = [], 0, 0
+    pieces: list[str] = []
+    length = start = 0
     while start < len(names):
         period, repeats = _repetition(names, start)
         unit = " → ".join(names[start : start + period])

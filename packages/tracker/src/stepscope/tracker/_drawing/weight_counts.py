@@ -36,7 +36,8 @@ class WeightCounts:
         return f"{text}, {_rounded(shared)} of them shared" if shared else text
 
     def _uses(self, ops: Iterable[Op]) -> Counter[Use]:
-        return Counter((w, op.call and op.call.path) for op in ops for w in self._weights[op])
+        paths = ((op, op.call.path if op.call else None) for op in ops)
+        return Counter((weight, path) for op, path in paths for weight in self._weights[op])
 
 
 def _slices(uses: Iterable[Use]) -> Counter[tuple[Value, str | None]]:

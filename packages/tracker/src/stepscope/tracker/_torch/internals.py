@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch._dynamo import eval_frame as _eval_frame
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._higher_order_ops import utils as _higher_order
 from torch.utils import _python_dispatch
 
+_TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
 FOLDER = os.path.dirname(torch.__file__) + os.sep
 # Files whose frames, when they are on the stack, say what kind of work an operation is part of.
 ENGINE_FILE = os.path.join(FOLDER, "autograd", "graph.py")
@@ -29,13 +29,14 @@ no_torch_function: Any = torch._C.DisableTorchFunction
 has_storage: Callable[[torch.Tensor], bool] = torch._C._has_storage
 
 
-class DispatchMode(_python_dispatch.TorchDispatchMode):
+class DispatchMode(_TorchDispatchMode):  # type: ignore[misc]
     """A mode that torch.compile leaves alone, as it does any mode, but at no cost for each call."""
 
     def __init_subclass__(cls) -> None:
         # This replaces torch's own hook, which would wrap the method in `torch.compiler.disable`.
-        skip = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-        torch._C._dynamo.eval_frame.set_code_exec_strategy(cls.__torch_dispatch__.__code__, skip)
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+        frames.set_code_exec_strategy(cls.__torch_dispatch__.__code__, skip)
 
 
 def sequence_number(node: Any) -> int:

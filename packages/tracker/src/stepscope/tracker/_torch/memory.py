@@ -50,6 +50,7 @@ class Memory:
 
     def locate(self, tensor: torch.Tensor) -> tuple[_Cell, Spec]:
         holder = holder_of(tensor)
+        offset: int | torch.SymInt
         if holder is tensor:
             shape, strides, offset = () if tensor.is_nested else tensor.size(), None, 0
         else:

@@ -93,7 +93,8 @@ class Sites:
         """The one `Site` with these options, and these other fields in their order."""
         site = self._known.get(key := (id(options), fields))
         if site is None:
-            site = self._known[key] = Site(*fields[:3], options, *fields[3:])
+            arguments: Any = (*fields[:3], options, *fields[3:])
+            site = self._known[key] = Site(*arguments)
         return site
 
     def _forward_of(self, node: Any) -> tuple[str, Site, Call | None] | None:
