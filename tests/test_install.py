@@ -87,6 +87,7 @@ JOBS = {
     "runs": (
         f"""
         import pathlib, subprocess
+        from stepscope.runs import _native
         pathlib.Path("train.py").write_text({TRAINING!r})
         subprocess.run(["stepscope", "run", "train.py"], check=True)
         subprocess.run(["stepscope", "report", "--html", "report.html"], check=True)

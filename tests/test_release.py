@@ -360,7 +360,7 @@ def test_a_clone_of_this_repository_can_be_released(tmp_path):
     dist = clone.root / "dist"
     assert len(tags) == len([*dist.glob("*.whl")]) == len([*dist.glob("*.tar.gz")]) == len(packages)
     native = {wheel.name.partition("-")[0] for wheel in dist.glob("*-cp311-abi3-manylinux*.whl")}
-    assert native == {"stepscope_core", "stepscope_profiling"}
+    assert native == {"stepscope_core", "stepscope_profiling", "stepscope_runs"}
     for sdist in dist.glob("*.tar.gz"):
         with tarfile.open(sdist) as archive:
             files = {name.partition("/")[2] for name in archive.getnames()}

@@ -15,6 +15,8 @@ from tools.native import build, native_packages
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g"
 # The twins run no C, and ASan holds on to freed memory, which spoils any measure of growth.
 SELECTION = "not twin and not memory_stays_flat"
+# The rest of runs' tests time real training, and reach no more of its C than these do.
+TESTS = {"runs": ["tests/test_boundaries.py"]}
 IN_USE = "import importlib, sys; print(importlib.import_module(sys.argv[1]).__file__)"
 
 
@@ -45,7 +47,8 @@ def run_tests(scratch: Path, arguments: list[str]) -> int:
             print(f"The sanitized build of {module} did not load. {loaded}", file=sys.stderr)
             return 1
     pytest = [sys.executable, "-m", "pytest", "-n", "auto", "-k", SELECTION]
-    return subprocess.call([*pytest, *(arguments or native_packages())])
+    tests = [each / path for each in native_packages() for path in TESTS.get(each.name, ["tests"])]
+    return subprocess.call([*pytest, *(arguments or tests)])
 
 
 if __name__ == "__main__":

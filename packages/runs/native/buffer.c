@@ -1,5 +1,6 @@
 #include "buffer.h"
 
+#include <stdbool.h>
 #include <time.h>
 
 typedef struct {
@@ -16,7 +17,8 @@ typedef struct {
 
 static Py_buffer view;
 static Ring *ring;
-static uint64_t keyed;
+static int64_t last_graph;
+static bool follows_fetch;
 static PyObject *subjects, *counter, *handler;
 
 static inline int64_t now(void) {
@@ -29,6 +31,11 @@ static inline int64_t now(void) {
 static inline void store(Slot slot) {
     ring->slots[(uint64_t)ring->appended % CAPACITY] = slot;
     __atomic_store_n(&ring->appended, ring->appended + 1, __ATOMIC_RELEASE);
+    if (slot.kind != RELEASED && slot.kind != WAITED_FOR_CORE) {
+        last_graph = slot.graph;
+        follows_fetch =
+            slot.kind == END_FETCH || slot.kind == END_OF_DATA || slot.kind == END_NEW_ITERATOR;
+    }
 }
 
 int64_t buffer_append(uint32_t kind, uint32_t key, int64_t graph) {
@@ -46,17 +53,22 @@ static uint32_t key_by_id(PyObject *subject_id) {
     return key ? (uint32_t)PyLong_AsUnsignedLongMask(key) : 0;
 }
 
+static bool is_keyed(uint32_t kind) {
+    return kind == BEGIN_FETCH || kind == END_NEW_ITERATOR || kind == BEGIN_UPDATE ||
+           kind == END_UPDATE;
+}
+
 static bool is_followed(void) {
     return ring && ring->thread == (int64_t)PyThread_get_thread_ident();
 }
 
 /* False leaves the boundary to the handler, perhaps with an exception set. */
-static inline bool append_unattended(uint32_t kind, PyObject *subject, bool reads_graph) {
+static inline bool append_unattended(uint32_t kind, PyObject *subject) {
     if (!is_followed()) {
         return false;
     }
-    Slot slot = {.kind = kind};
-    if (keyed >> kind & 1 && subject != Py_None) {
+    Slot slot = {.kind = kind, .graph = last_graph};
+    if (is_keyed(kind) && subject != Py_None) {
         PyObject *subject_id = PyLong_FromVoidPtr(subject);
         slot.key = subject_id ? key_by_id(subject_id) : 0;
         Py_XDECREF(subject_id);
@@ -64,7 +76,7 @@ static inline bool append_unattended(uint32_t kind, PyObject *subject, bool read
             return false;
         }
     }
-    if (reads_graph && counter) {
+    if (counter && (kind == BEGIN_BACKWARD || follows_fetch)) {
         PyObject *count = PyObject_CallNoArgs(counter);
         slot.graph = count ? PyLong_AsLongLong(count) : -1;
         Py_XDECREF(count);
@@ -80,8 +92,8 @@ static inline bool append_unattended(uint32_t kind, PyObject *subject, bool read
     return true;
 }
 
-int buffer_emit(uint32_t kind, PyObject *subject, bool reads_graph) {
-    if (append_unattended(kind, subject, reads_graph)) {
+int buffer_emit(uint32_t kind, PyObject *subject) {
+    if (append_unattended(kind, subject)) {
         return 0;
     }
     PyErr_Clear(); /* The handler meets the same error, and knows what to do about it. */
@@ -95,12 +107,12 @@ int buffer_emit(uint32_t kind, PyObject *subject, bool reads_graph) {
     return result ? 0 : -1;
 }
 
-int buffer_release(uint32_t kind, PyObject *subject_id) {
+int buffer_release(PyObject *subject_id) {
     uint32_t key = key_by_id(subject_id);
     if (key == 0) {
         return PyErr_Occurred() ? -1 : 0;
     }
-    buffer_append(kind, key, 0);
+    buffer_append(RELEASED, key, 0);
     return PyDict_DelItem(subjects, subject_id);
 }
 
@@ -108,8 +120,7 @@ static PyObject *unless_none(PyObject *object) {
     return object == Py_None ? NULL : Py_NewRef(object);
 }
 
-int buffer_attach(PyObject *memory, uint64_t keyed_kinds, PyObject *graph_counter,
-                  PyObject *new_handler) {
+int buffer_attach(PyObject *memory, PyObject *graph_counter, PyObject *new_handler) {
     Py_buffer new_view = {0};
     if (memory != Py_None) {
         if (PyObject_GetBuffer(memory, &new_view, PyBUF_WRITABLE) < 0) {
@@ -126,7 +137,6 @@ int buffer_attach(PyObject *memory, uint64_t keyed_kinds, PyObject *graph_counte
     PyObject *old_counter = counter, *old_handler = handler;
     view = new_view;
     ring = new_view.buf;
-    keyed = keyed_kinds;
     counter = unless_none(graph_counter);
     handler = unless_none(new_handler);
     PyBuffer_Release(&old_view);

@@ -7,6 +7,7 @@
 
 #include "buffer.h"
 #include "span.h"
+#include "updates.h"
 
 static PyObject *none_unless_failed(int status) {
     return status < 0 ? NULL : Py_NewRef(Py_None);
@@ -14,11 +15,10 @@ static PyObject *none_unless_failed(int status) {
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *memory, *graph_counter, *handler;
-    unsigned long long keyed_kinds;
-    if (!PyArg_ParseTuple(args, "OKOO", &memory, &keyed_kinds, &graph_counter, &handler)) {
+    if (!PyArg_ParseTuple(args, "OOO", &memory, &graph_counter, &handler)) {
         return NULL;
     }
-    return none_unless_failed(buffer_attach(memory, keyed_kinds, graph_counter, handler));
+    return none_unless_failed(buffer_attach(memory, graph_counter, handler));
 }
 
 static PyObject *append(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -38,16 +38,24 @@ static PyObject *emit(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssi
     if (kind < 0 || kind >= MOST_KINDS) {
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "no kind is %ld", kind);
     }
-    return none_unless_failed(buffer_emit((uint32_t)kind, args[1], true));
+    return none_unless_failed(buffer_emit((uint32_t)kind, args[1]));
+}
+
+static PyObject *begin_update(PyObject *Py_UNUSED(module), PyObject *const *args,
+                              Py_ssize_t count) {
+    return none_unless_failed(updates_begin(count ? args[0] : Py_None));
+}
+
+static PyObject *end_update(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return none_unless_failed(updates_end(count ? args[0] : Py_None));
 }
 
 static PyObject *release(PyObject *Py_UNUSED(module), PyObject *args) {
-    unsigned int kind;
     PyObject *subject_id, *reference;
-    if (!PyArg_ParseTuple(args, "IO!O", &kind, &PyLong_Type, &subject_id, &reference)) {
+    if (!PyArg_ParseTuple(args, "O!O", &PyLong_Type, &subject_id, &reference)) {
         return NULL;
     }
-    return none_unless_failed(buffer_release(kind, subject_id));
+    return none_unless_failed(buffer_release(subject_id));
 }
 
 static PyObject *thread_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -63,6 +71,8 @@ static PyMethodDef methods[] = {
     {"attach", attach, METH_VARARGS, NULL},
     {"append", append, METH_VARARGS, NULL},
     {"emit", (PyCFunction)(void (*)(void))emit, METH_FASTCALL, NULL},
+    {"begin_update", (PyCFunction)(void (*)(void))begin_update, METH_FASTCALL, NULL},
+    {"end_update", (PyCFunction)(void (*)(void))end_update, METH_FASTCALL, NULL},
     {"release", release, METH_VARARGS, NULL},
     {"thread_id", thread_id, METH_NOARGS, NULL},
     {0},

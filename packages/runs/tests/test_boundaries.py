@@ -1,9 +1,11 @@
 """The buffer and the span wrapper. Every test runs on the native module and on its Python twin."""
 
+import contextlib
 import copy
 import functools
 import gc
 import inspect
+import itertools
 import mmap
 import os
 import pickle
@@ -16,6 +18,8 @@ from stepscope.runs._capture import boundaries, boundaries_twin
 from stepscope.runs._capture.guard import Guard
 from stepscope.runs._schema import boundaries as layout
 from stepscope.runs._schema.boundaries import BEGIN_FETCH, END_FETCH, EVAL_MODE, RELEASED
+
+SCALED = layout.BEGIN_SCALED_UPDATE
 
 
 class Subject:
@@ -36,11 +40,11 @@ class Buffer:
         self.attach(lambda: 7)
 
     def attach(self, graph_counter):
-        boundaries.attach(self.memory, graph_counter, lambda *call: self.handled.append(call))
+        self.backend.attach(self.memory, graph_counter, lambda *call: self.handled.append(call))
 
-    def span(self, function, keyword="self"):
+    def span(self, function, keyword="self", kinds=(BEGIN_FETCH, END_FETCH)):
         guard = Guard("test", "", pytest.fail)
-        return self._span(function, guard, (BEGIN_FETCH, END_FETCH), keyword, self.errors.append)
+        return self._span(function, guard, kinds, keyword, self.errors.append)
 
     def slots(self):
         content = layout.slots_between(memoryview(self.memory), 0, self.words[layout.APPENDED])
@@ -59,12 +63,12 @@ def buffer(request, monkeypatch):
         monkeypatch.setattr(boundaries, "backend", boundaries_twin)
         span = boundaries_twin.span
     yield Buffer(boundaries.backend, span)
-    boundaries.attach(None, None, None)
+    boundaries.backend.attach(None, None, None)
 
 
 def test_a_boundary_has_its_kind_its_key_its_time_and_the_graph_counter(buffer):
     subject = Subject()
-    key, before = boundaries.key_of(subject), buffer.backend.append(EVAL_MODE, 0, 0)
+    key, before = boundaries.key_of(subject), buffer.backend.append(END_FETCH, 0, 0)
     buffer.backend.emit(BEGIN_FETCH, subject)
     after = buffer.backend.append(EVAL_MODE, 0, 0)
     kind, found, time, graph = buffer.slots()[1]
@@ -94,6 +98,8 @@ def emit_for_a_new_subject(buffer):
 
 def emit_with_a_broken_counter(buffer):
     buffer.attach(lambda: 1 / 0)
+    buffer.backend.append(END_FETCH, 0, 0)
+    buffer.words[layout.APPENDED] = 0
     buffer.backend.emit(BEGIN_FETCH, None)
 
 
@@ -110,6 +116,55 @@ def emit_with_a_broken_counter(buffer):
 def test_the_handler_gets_whatever_needs_more_than_appending(buffer, emit):
     emit(buffer)
     assert ([kind for kind, _ in buffer.handled], buffer.slots()) == ([BEGIN_FETCH], [])
+
+
+def test_the_graph_counter_is_read_only_before_a_backward_pass_and_after_a_fetch(buffer):
+    buffer.attach(itertools.count(1).__next__)
+    for kind in layout.KINDS:
+        buffer.backend.append(EVAL_MODE, 0, 0)
+        buffer.backend.emit(kind, None)
+        buffer.backend.emit(EVAL_MODE, None)
+    slots = buffer.slots()
+    assert [slot[0] for slot in slots[1::3] if slot[3]] == [layout.BEGIN_BACKWARD]
+    changed = [a[0] for a, b in zip(slots[1::3], slots[2::3], strict=True) if a[3] != b[3]]
+    assert set(changed) == layout.FETCH_ENDS
+
+
+def test_only_the_keyed_kinds_ask_for_a_key(buffer):
+    for kind in layout.KINDS:
+        buffer.backend.emit(kind, Subject())
+    assert {kind for kind, _ in buffer.handled} == layout.KEYED_KINDS
+
+
+def update(buffer, optimizer, work=int):
+    """Calls the hooks as torch does: from one frame, and the second only if the work succeeds."""
+    buffer.backend.begin_update(optimizer, (), {})
+    work()
+    buffer.backend.end_update(optimizer, (), {})
+
+
+def test_only_the_outermost_update_begins_and_ends(buffer):
+    optimizer = Subject()
+    key = boundaries.key_of(optimizer)
+    scaled = buffer.span(
+        lambda _, optimizer: update(buffer, optimizer), "optimizer", (SCALED, layout.END_UPDATE)
+    )
+    update(buffer, optimizer, lambda: scaled(None, optimizer))
+    scaled(None, optimizer=optimizer)
+    inner, end = (layout.BEGIN_INNER_UPDATE, 0), (layout.END_UPDATE, key)
+    expected = [(layout.BEGIN_UPDATE, key), inner, end, (SCALED, 0), inner, end]
+    assert [slot[:2] for slot in buffer.slots()] == expected
+
+
+@pytest.mark.parametrize("depth", [0, 3])
+def test_an_update_that_raised_does_not_swallow_later_ones(buffer, depth):
+    def deeper(depth):
+        return deeper(depth - 1) if depth else update(buffer, None)
+
+    with contextlib.suppress(ZeroDivisionError):
+        update(buffer, None, lambda: 1 / 0)
+    deeper(depth)
+    assert buffer.kinds() == [layout.BEGIN_UPDATE, layout.BEGIN_UPDATE, layout.END_UPDATE]
 
 
 def test_the_ring_keeps_the_newest_boundaries_in_order(buffer):
@@ -153,7 +208,7 @@ def test_an_exit_from_the_handler_stops_the_call(buffer):
     def stop(*_):
         raise SystemExit(4)
 
-    boundaries.attach(None, None, stop)
+    buffer.backend.attach(None, None, stop)
     with pytest.raises(SystemExit):
         buffer.span(pytest.fail)("The call was made.")
 

@@ -76,7 +76,7 @@ class Loop:
 
     @property
     def shown(self):
-        return [PHASES[phase] for _, phase in self.segmenter.intervals.changes]
+        return [PHASES[phase] for _, phase in self.segmenter.intervals.take_changes()]
 
 
 def spent(data=1, forward=1, backward=1, optimizer=1, **others):
@@ -152,7 +152,7 @@ def test_the_results_do_not_depend_on_how_the_boundaries_are_batched():
     loop, at_once = Loop().run("DfB0 1 e V V v t C DfB DfB 0 1" * 3), Segmenter(0)
     at_once.feed(loop.boundaries)
     assert at_once.steps == loop.segmenter.steps
-    assert at_once.intervals.changes == loop.segmenter.intervals.changes
+    assert at_once.intervals.take_changes() == loop.segmenter.intervals.take_changes()
 
 
 def test_a_missing_boundary_spoils_no_later_step():
@@ -167,14 +167,27 @@ def test_a_missing_boundary_spoils_no_later_step():
 def test_a_wrong_guess_is_corrected_after_it_has_been_written():
     loop = Loop().run("DfB0 DfB0 D")
     assert loop.shown[-1] == "forward"
-    loop.segmenter.intervals.changes.clear()
-    assert loop.run("xD").segmenter.intervals.changes[0] == (None, PHASES.index("other"))
+    assert loop.run("xD").segmenter.intervals.take_changes()[0] == (None, PHASES.index("other"))
 
 
 def test_a_gap_is_shown_as_what_it_was_last_time():
     loop = Loop().run("fB0 fB0 fB0")
     assert loop.shown[-1] == "forward"
-    assert loop.run("fB0").shown[-5:] == ["forward", "backward", "other", "optimizer", "forward"]
+    assert loop.run("fB0").shown == ["backward", "other", "optimizer", "forward"]
+
+
+@pytest.mark.parametrize(
+    ("letters", "shown"),
+    [
+        ("Vx Vx Vx v DfB", "other data other validation other data forward backward other"),
+        ("e xx t DfB", "other validation other data forward backward other"),
+        ("C DfB", "other checkpoint other data forward backward other"),
+    ],
+)
+def test_validation_is_shown_as_one_phase(letters, shown):
+    loop = Loop().run("DfB0")
+    assert loop.shown == ["data", "forward", "backward", "other", "optimizer", "other"]
+    assert loop.run(letters).shown == shown.split()[1:]
 
 
 class Device:

@@ -8,10 +8,16 @@ from stepscope.runs import monitor
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 COUNTS_GRAPHS = """
-import json, torch
+import io, json, torch
 from torch._dynamo.utils import counters
 
-def graphs_of(whole):
+class Traceable(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.sub_(weight.grad * 0.1)
+
+def graphs_of(way):
     torch.manual_seed(0)
     torch.compiler.reset()
     counters.clear()
@@ -20,39 +26,53 @@ def graphs_of(whole):
         graphs.append(len(graph.graph.nodes))
         return graph
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer, traceable = torch.optim.Adam(model.parameters()), Traceable(model.parameters(), {})
+    scaler, loader = torch.amp.GradScaler("cpu"), torch.utils.data.DataLoader(torch.ones(6, 4))
     forward = torch.compile(model, backend=backend, fullgraph=True)
     update = torch.compile(lambda: optimizer.step(), backend=backend)
+    whole_update = torch.compile(lambda: traceable.step(), backend=backend, fullgraph=True)
     @torch.compile(backend=backend)
     def everything(x):
         loss = model(x).sum()
         loss.backward()
         optimizer.step()
         return loss
-    for x in torch.utils.data.DataLoader(torch.ones(6, 4)):
-        if whole:
+    @torch.compile(backend=backend)
+    def every_wrapper():
+        loss = model(loader.__iter__().__next__()).sum()
+        torch.save(loss, io.BytesIO())
+        torch.autograd.backward(scaler.scale(loss))
+        scaler.step(optimizer)
+        scaler.update()
+        return loss * 2 + 1
+    for x in loader:
+        if way == "everything":
             loss = everything(x)
+        elif way == "every wrapper":
+            loss = every_wrapper()
         else:
             loss = forward(x).sum()
             loss.backward()
-            update()
+            update() if way == "parts" else whole_update()
     return graphs, sum(counters["graph_break"].values()), loss.item()
 
-print(json.dumps([graphs_of(False), graphs_of(True)]))
+print(json.dumps([*map(graphs_of, ["parts", "everything", "every wrapper", "whole update"])]))
 """
 
 
 def test_compiled_models_and_optimizers_keep_their_graphs_and_their_steps(shell):
     script = shell.script(COUNTS_GRAPHS)
-    plain, watched = shell.python(script), shell("run", "--out", "out", script)
-    for (graphs, breaks, loss), ours in zip(
-        *map(json.loads, (plain.stdout, watched.stdout)), strict=True
-    ):
-        assert (ours[0], ours[2]) == (graphs, loss)
-        assert ours[1] <= breaks
-    report = shell.report()
-    assert (report["steps"], report["findings"]) == (12, [])
-    assert all(report["phases"][name] > 0 for name in ("data", "forward", "backward", "optimizer"))
+    plain = json.loads(shell.python(script).stdout)
+    for hooks in ("native", "twin"):
+        choice = {"STEPSCOPE_PURE_PYTHON": str(int(hooks == "twin"))}
+        watched = json.loads(shell("run", "--out", hooks, script, env=choice).stdout)
+        for (graphs, breaks, loss), ours in zip(plain, watched, strict=True):
+            assert (ours[0], ours[2]) == (graphs, loss)
+            assert ours[1] <= breaks
+        report = shell.report(hooks)
+        # An update inside a graph that compiles whole is not seen.
+        assert (report["steps"], report["findings"]) == (18, [])
+        assert all(report["phases"][name] for name in ("data", "forward", "backward", "optimizer"))
 
 
 @pytest.mark.parametrize(("dynamic", "kinds"), [(False, ["recompiles"]), (None, [])])

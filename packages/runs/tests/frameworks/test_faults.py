@@ -16,6 +16,7 @@ import torch.distributed.checkpoint
 import transformers.modeling_utils
 
 from stepscope.core import read
+from stepscope.core.plugin import context
 from stepscope.runs import monitor
 from stepscope.runs._analysis.findings.registry import DETECTORS
 from stepscope.runs._capture import lifecycle
@@ -128,9 +129,8 @@ def test_a_hook_that_cannot_be_installed(loses_only, monkeypatch, hook):
 @pytest.mark.parametrize(
     ("target", "name", "description"),
     [
-        ("adapters.torch.optim._open", "updates", "the optimizers' updates"),
-        ("adapters.torch.optim._before_scaled_update", "scaler", "the GradScaler"),
-        ("adapters.torch.modes.emit", "eval mode", "eval mode"),
+        ("adapters.torch.optim._note_scaler", "scaler", "the GradScaler"),
+        ("adapters.torch.modes.entered_eval_mode", "eval mode", "eval mode"),
         ("adapters.torch.groups._note_group", "groups", "the process group"),
         ("adapters.torch.autograd.TorchImported", "version", "which torch is in use"),
         ("patching._end_failed_span", "fetches", "the waits for a DataLoader"),
@@ -139,9 +139,6 @@ def test_a_hook_that_cannot_be_installed(loses_only, monkeypatch, hook):
     ],
 )
 def test_a_hook_that_fails_while_it_runs(loses_only, monkeypatch, target, name, description):
-    if name == "updates":  # The scaler's hook uses the same state.
-        monkeypatch.setattr(lifecycle, "HOOKS", [each for each in HOOKS if each.name != "scaler"])
-        monkeypatch.delitem(EVIDENCE, "scaler")
     monkeypatch.setattr(f"{CAPTURE}.{target}", fail)
     assert "Stepscope" in loses_only(name, description)[0]
 
@@ -217,7 +214,11 @@ def test_detectors_need_only_what_exists():
 
 @pytest.mark.parametrize(
     "target",
-    ["probes.loss.LossProbe.before", "step_recorder.step_row", "adapters.torch.optim.emit"],
+    [
+        "probes.loss.LossProbe.before",
+        "step_recorder.step_row",
+        "boundaries.emit",
+    ],
 )
 def test_a_signal_handlers_exception_is_not_swallowed(tmp_path, monkeypatch, target):
     def preempted(*_):
@@ -229,8 +230,9 @@ def test_a_signal_handlers_exception_is_not_swallowed(tmp_path, monkeypatch, tar
     before = signal.signal(signal.SIGUSR1, preempted)
     try:
         with monitor(tmp_path / "out") as directory:
-            with pytest.raises(TimeoutError):
+            with pytest.raises(TimeoutError):  # noqa: PT012
                 train()
+                context()  # Asking for the step runs the segmenter.
             train()
     finally:
         signal.signal(signal.SIGUSR1, before)

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from stepscope.core import read
 from stepscope.runs import monitor
+from stepscope.runs._capture import boundaries, boundaries_twin
 from stepscope.runs._load.run import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -52,6 +53,14 @@ def collate(samples):
 
 def loader(batches=6, **options):
     return DataLoader(torch.ones(batches, 4), collate_fn=collate, **options)
+
+
+@pytest.fixture(autouse=True, params=["native", "twin"])
+def _each_implementation_of_the_hooks(request, monkeypatch):
+    if request.param == "twin":
+        monkeypatch.setattr(boundaries, "backend", boundaries_twin)
+        for name in ("append", "attach", "begin_update", "emit", "end_update", "span"):
+            monkeypatch.setattr(boundaries, name, getattr(boundaries_twin, name))
 
 
 @pytest.fixture
@@ -154,6 +163,29 @@ def test_a_closure_that_raises_loses_only_its_own_step(watch):
                 continue
 
     watch(train, 5, data=1, forward=1, backward=1)
+
+
+def test_updates_in_gradient_hooks_end_the_step_with_the_backward_pass(watch):
+    def train():
+        model = Model()
+        optimizers = {each: torch.optim.SGD([each], lr=0.01) for each in model.parameters()}
+        for weight in optimizers:
+            weight.register_post_accumulate_grad_hook(lambda each: optimizers[each].step())
+        for x in loader():
+            model(x).backward()
+
+    watch(train, 6, data=1, forward=1, backward=1, optimizer=0)
+
+
+def test_an_optimizer_that_wraps_another_makes_one_update(watch):
+    class Wrapping(torch.optim.SGD):
+        def step(self):
+            inner.step()
+            inner.step()
+
+    model = Model()
+    inner = Optimizer(model.parameters(), lr=0.01)
+    watch(lambda: plain(loader(), model, Wrapping(model.parameters())), 6, optimizer=2)
 
 
 def test_training_on_another_thread(watch):

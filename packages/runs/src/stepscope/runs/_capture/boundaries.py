@@ -1,22 +1,21 @@
 """The one way out of the hooks: `emit(kind, subject)` appends a boundary to the ring buffer.
 
-That takes well under a microsecond, and runs no Python. Whenever more is needed, `emit` calls the
+That runs no Python. Whenever more is needed, `emit` calls the
 session's handler instead: on a thread that is not followed, for a subject that has no key yet, when
 a probe is due, and when the buffer is half full.
 """
 
 import functools
 import itertools
-import mmap
 import weakref
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from stepscope.core.plugin import native_api
-from stepscope.runs._capture import boundaries_twin
+from stepscope.runs._capture import boundaries_twin, compilers
 from stepscope.runs._capture.guard import Guard
 from stepscope.runs._capture.wrappers import Function
-from stepscope.runs._schema.boundaries import KEYED_KINDS, RELEASED
 
 if TYPE_CHECKING:
     from stepscope.runs import _native as backend
@@ -28,21 +27,16 @@ else:
     except ImportError:
         backend = boundaries_twin
 
+attach = backend.attach
+"""Takes the buffer, the graph counter and the handler. With no buffer, every boundary goes to the
+handler. With no handler either, none is kept."""
 emit = backend.emit
+begin_update = backend.begin_update
+end_update = backend.end_update
 append = backend.append
 thread_id = backend.thread_id
 
-_KEYED_BITS = sum(1 << kind for kind in KEYED_KINDS)
 _keys = itertools.count(1)
-
-
-def attach(
-    memory: mmap.mmap | None,
-    graph_counter: Callable[[], int] | None,
-    handler: Callable[[int, Any], None] | None,
-) -> None:
-    """With no memory, every boundary goes to the handler. With no handler either, none is kept."""
-    backend.attach(memory, _KEYED_BITS, graph_counter, handler)
 
 
 def key_of(subject: object) -> int:
@@ -50,7 +44,7 @@ def key_of(subject: object) -> int:
     entry = backend.subjects.get(id(subject))
     if entry is None:
         # Python discards what a weak reference's callback raises, so the callback is native too.
-        released = functools.partial(backend.release, RELEASED, id(subject))
+        released = functools.partial(backend.release, id(subject))
         entry = backend.subjects[id(subject)] = next(_keys), weakref.ref(subject, released)
     return entry[0]
 
@@ -67,24 +61,27 @@ def _native_span(
     keyword: str,
     on_error: Callable[[BaseException], None],
 ) -> Function:
-    wrapper = _NativeSpan(original, *kinds, keyword, functools.partial(guard.run, on_error))
+    wrapper = backend.Span(original, *kinds, keyword, functools.partial(guard.run, on_error))
     return functools.update_wrapper(wrapper, original)
 
 
+@compilers.entry_point
+def _bind(wrapper: Function, instance: object, owner: object = None) -> Function:
+    # torch.compile would not bind `self` for a native `__get__`, and cannot make a MethodType.
+    if instance is None:
+        return wrapper
+    return (functools.partial if compilers.is_tracing() else MethodType)(wrapper, instance)
+
+
+def _pass_for_a_function(span_type: Any) -> None:
+    """Like a function, the native wrapper binds as a method, and pickles by its name."""
+    span_type.__get__ = _bind
+    span_type.__reduce__ = lambda wrapper: wrapper.__qualname__
+    span_type.__repr__ = lambda wrapper: repr(wrapper.__wrapped__)
+
+
 if TYPE_CHECKING or backend is not boundaries_twin:
-
-    class _NativeSpan(backend.Span):
-        """The native wrapper, with a function's attributes. Like a function, it pickles by name."""
-
-        __qualname__: str
-        __wrapped__: Function
-
-        def __reduce__(self) -> str:
-            return self.__qualname__
-
-        def __repr__(self) -> str:
-            return repr(self.__wrapped__)
-
+    _pass_for_a_function(backend.Span)
     span = _native_span
 else:
     span = boundaries_twin.span

@@ -3,15 +3,18 @@
 import _thread
 import mmap
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable
+from types import CodeType, FrameType
 from typing import Any
 
 from stepscope.core.plugin import is_from_signal_handler
 from stepscope.runs._capture.compilers import entry_point
 from stepscope.runs._capture.guard import Guard
 from stepscope.runs._capture.wrappers import Call, Function, observed
+from stepscope.runs._schema import boundaries as layout
 from stepscope.runs._schema.boundaries import (
     APPENDED,
     CAPACITY,
@@ -32,28 +35,30 @@ class _Attachment:
     def __init__(
         self,
         memory: mmap.mmap | None,
-        keyed_kinds: int,
         graph_counter: Callable[[], int] | None,
         handler: Callable[[int, Any], None] | None,
     ) -> None:
         self.memory, self.words = memory, memory and memoryview(memory).cast("q")
-        self.keyed_kinds, self.graph_counter, self.handler = keyed_kinds, graph_counter, handler
+        self.graph_counter, self.handler = graph_counter, handler
         self.pid = os.getpid()
+        self.last_graph, self.follows_fetch = 0, False
 
 
 class _ThreadState(_thread._local):
-    """The call whose span is open on this thread."""
+    """What is open on this thread: a span, a scaler's update, and an optimizer's."""
 
     span: Call | None = None
+    scaled: Call | None = None
+    update: tuple[int, CodeType] | None = None
+    """The id and code of the hooks' caller. Keeping that frame itself would keep its tensors."""
 
 
-_attached = _Attachment(None, 0, None, None)
+_attached = _Attachment(None, None, None)
 _thread_state = _ThreadState()
 
 
 def attach(
     memory: mmap.mmap | None,
-    keyed_kinds: int,
     graph_counter: Callable[[], int] | None,
     handler: Callable[[int, Any], None] | None,
     /,
@@ -61,7 +66,7 @@ def attach(
     global _attached
     if _attached.pid != os.getpid():  # It may never return from the span that it was forked in.
         _thread_state.span = None
-    _attached = _Attachment(memory, keyed_kinds, graph_counter, handler)
+    _attached = _Attachment(memory, graph_counter, handler)
 
 
 def append(kind: int, key: int, graph: int, /) -> int:
@@ -72,6 +77,8 @@ def append(kind: int, key: int, graph: int, /) -> int:
         start = HEADER_SIZE + words[APPENDED] % CAPACITY * SLOT.size
         memory[start : start + SLOT.size] = slot
         words[APPENDED] += 1
+        if kind not in (layout.RELEASED, layout.WAITED_FOR_CORE):
+            _attached.last_graph, _attached.follows_fetch = graph, kind in layout.FETCH_ENDS
     return now
 
 
@@ -81,12 +88,13 @@ def _append_unattended(kind: int, subject: object) -> bool:
         return False
     if time.monotonic_ns() >= words[FIRST_DUE + kind]:
         return False
-    if _attached.keyed_kinds >> kind & 1 and subject is not None:
+    if kind in layout.KEYED_KINDS and subject is not None:
         if id(subject) not in subjects:
             return False
         key = subjects[id(subject)][0]
     try:
-        graph = counter() if counter else 0
+        is_read = kind == layout.BEGIN_BACKWARD or _attached.follows_fetch
+        graph = counter() if counter and is_read else _attached.last_graph
     except Exception as error:
         if is_from_signal_handler(error):
             raise
@@ -102,9 +110,39 @@ def emit(kind: int, subject: object, /) -> None:
 
 
 @entry_point
-def release(kind: int, subject_id: int, reference: object, /) -> None:
+def release(subject_id: int, reference: object, /) -> None:
     if entry := subjects.pop(subject_id, None):
-        append(kind, entry[0], 0)
+        append(layout.RELEASED, entry[0], 0)
+
+
+def _is_inside_update(frame: FrameType | None) -> bool:
+    """An update that raises skips its second hook, and shows only by leaving the stack."""
+    if _thread_state.scaled:
+        return True
+    while frame is not None and _thread_state.update:
+        if (id(frame), frame.f_code) == _thread_state.update:
+            return True
+        frame = frame.f_back
+    _thread_state.update = None
+    return False
+
+
+@entry_point
+def begin_update(optimizer: object, /, *_: object) -> None:
+    frame = sys._getframe(1)
+    if _is_inside_update(frame.f_back):
+        emit(layout.BEGIN_INNER_UPDATE, optimizer)
+    else:
+        _thread_state.update = id(frame), frame.f_code
+        emit(layout.BEGIN_UPDATE, optimizer)
+
+
+@entry_point
+def end_update(optimizer: object, /, *_: object) -> None:
+    frame = sys._getframe(1)
+    if (id(frame), frame.f_code) == _thread_state.update:
+        _thread_state.update = None
+        emit(layout.END_UPDATE, optimizer)
 
 
 def span(
@@ -114,17 +152,20 @@ def span(
     keyword: str,
     on_error: Callable[[BaseException], None],
 ) -> Function:
+    is_update = kinds[0] == layout.BEGIN_SCALED_UPDATE
+    slot = "scaled" if is_update else "span"
+
     def before(call: Call) -> None:
-        if _thread_state.span is None:
-            _thread_state.span = call
-            emit(kinds[0], call.argument(0, keyword))
+        if not (_is_inside_update(sys._getframe()) if is_update else _thread_state.span):
+            setattr(_thread_state, slot, call)
+            emit(kinds[0], call.argument(is_update, keyword))
 
     def after(call: Call) -> None:
-        if _thread_state.span is call:
-            _thread_state.span = None
-            if call.error is None:
-                emit(kinds[1], call.result)
-            else:
+        if getattr(_thread_state, slot) is call:
+            setattr(_thread_state, slot, None)
+            if call.error is not None:
                 on_error(call.error)
+            else:
+                emit(kinds[1], call.argument(1, keyword) if is_update else call.result)
 
     return observed(original, guard, before, after)

@@ -57,7 +57,8 @@ class Installer:
 
     def span(self, owner: object, name: str, begin: int, end: int, keyword: str = "self") -> None:
         """Report each call of `owner.name` as a span. `keyword` names its first parameter, which is
-        the subject of `begin`. Its result is the subject of `end`.
+        the subject of `begin`. Its result is the subject of `end`. For a scaler's update, the
+        subject of both is the second parameter.
         """
         failed = functools.partial(_end_failed_span, end)
         self._wrap(

@@ -133,7 +133,7 @@ class Session:
     def _record(self, kind: int, subject: object) -> None:
         steps = self._steps
         if not steps.is_followed and not self._adopt_thread(kind):
-            if kind == kinds.BEGIN_UPDATE and self._progress().span == BACKWARD:
+            if kind == kinds.BEGIN_UPDATE and self._progress().intervals.span == BACKWARD:
                 # An accelerator's gradient hooks run on autograd's own thread.
                 boundaries.append(kind, boundaries.key_of(subject), 0)
             return

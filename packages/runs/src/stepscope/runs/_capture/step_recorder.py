@@ -132,5 +132,4 @@ class StepRecorder:
                 self._append_outside(*row)
             append_step(*step_row(step))
             steps.popleft()
-        changes, segmenter.intervals.changes = segmenter.intervals.changes, []
-        write_phases(changes, _LABELS, *self._lane)
+        write_phases(segmenter.intervals.take_changes(), _LABELS, *self._lane)

@@ -28,10 +28,13 @@ KINDS = range(1, 22)
 STEP_ENDS = (END_UPDATE, END_MANUAL_STEP)
 KEYED_KINDS = frozenset({BEGIN_FETCH, END_NEW_ITERATOR, BEGIN_UPDATE, END_UPDATE})
 """Those whose subject, an iterator or an optimizer, is identified by a key."""
+# Reading the graph counter is the costliest part of a boundary. So it is read only before a
+# backward pass and after a fetch, and other boundaries repeat the last reading.
+FETCH_ENDS = frozenset({END_FETCH, END_OF_DATA, END_NEW_ITERATOR})
 
 # The buffer starts with 64-bit words: how many boundaries were appended, how many of those are in
 # the recording's tables, the thread that is followed, and for each kind the time from which a probe
-# wants to see it. Boundary number n is in slot n % CAPACITY. native/buffer.c has the same layout.
+# wants to see it. Boundary number n is in slot n % CAPACITY. native/buffer.h has the same numbers.
 APPENDED, SAVED, THREAD, FIRST_DUE = range(4)
 HEADER_SIZE = 256
 SLOT = struct.Struct("=IIqq")

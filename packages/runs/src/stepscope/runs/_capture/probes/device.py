@@ -77,7 +77,7 @@ class DeviceProbe(Probe):
             if not is_timed:
                 ends_step = segmenter.last_step[1] == self._time
                 self._untimed.add(segmenter.completed if ends_step else segmenter.step)
-        segmenter.intervals.changes.clear()
+        segmenter.intervals.take_changes()
         segmenter.training_passes.clear()
         while len(segmenter.steps) > keep:
             number, _, spent, _, _ = segmenter.steps.popleft()

@@ -37,7 +37,7 @@ class NanSearchProbe(Probe):
             self._start_if_due()
         elif search and kind == kinds.BEGIN_BACKWARD:
             self._exit_if_found(search.before_backward(subject, scaled=is_scaled))
-        elif search and kind in _UPDATES and self.training.progress().span is None:
+        elif search and kind in _UPDATES and self.training.progress().intervals.span is None:
             # A fused optimizer is called even when the scaler overflowed, and skips the update.
             may_skip = is_scaled and hasattr(subject, "found_inf")
             self._exit_if_found(None if may_skip else search.before_update(subject))

@@ -42,8 +42,6 @@ class Segmenter:
     def __init__(self, since: int, completed: int = 0, optimizers: Iterable[int] = ()) -> None:
         self.completed = completed
         self.has_started = completed > 0
-        self.span: int | None = None
-        """The phase of the span that is open."""
         self.steps: collections.deque[Step] = collections.deque()
         """Results for the caller to take. A step replaces an earlier one of the same number."""
         self.training_passes: list[int] = []
@@ -51,7 +49,7 @@ class Segmenter:
         self.last_step: Step = completed, since, _NOTHING_SPENT, 0, 0
         self._spent = _NOTHING_SPENT.copy()
         self._queued = self._flags = 0
-        self.intervals = Intervals(since, self._spent if completed else None)
+        self.intervals = Intervals(since, _NOTHING_SPENT.copy())  # Start-up is not counted.
         self._optimizers = OptimizerPairing(optimizers)
         self._passes: dict[int, Pass] = {}
         self._undecided: list[Pass] = []
@@ -60,6 +58,9 @@ class Segmenter:
         self._evaluation: Pass | None = None
         self._has_batch = self._is_manual = False
         self._updated_in_backward = 0
+        if self.has_started:
+            self._count_towards(None)
+            self._show_phases()
 
     @property
     def step(self) -> int:
@@ -77,7 +78,7 @@ class Segmenter:
 
     def finish(self, time: int, graph: int) -> list[int]:
         """Nanoseconds by phase since the last step."""
-        if self.span is None:
+        if self.intervals.span is None:
             self.intervals.close_gap(time, graph)
         self._last_pass = None
         self._decide()
@@ -87,117 +88,120 @@ class Segmenter:
         """Without a key, it is a new iterator that is waited for."""
         intervals, current = self.intervals, self._passes.get(key)
         intervals.close_gap(time, graph)
-        if current is None:
-            current = Pass(key)
-            if key:
-                self._passes[key] = current
-        self._last_pass, self.span = current, DATA
-        if current.is_training:
-            self._counting, intervals.spent = None, self._spent
-            intervals.open_span(DATA)
+        intervals.span = DATA
+        if current is not None and current.is_training:
+            self._last_pass = current
+            if self._counting is not None:
+                self._count_towards(None)
+                self._show_phases()
             return
+        if not self.has_started and self._counting is None:
+            intervals.graph = graph  # Building the model is no forward pass.
+        current = self._last_pass = current or Pass(key)
         self._count_towards(current)
         if key:
+            self._passes[key] = current
             current.count_fetch()
-        if not current.works_between_fetches:
-            intervals.open_span(DATA)
-        elif intervals.phase != VALIDATION:
-            intervals.open_span(VALIDATION)
+        self._show_phases()
 
     def _end_fetch(self, key: int, time: int, graph: int) -> None:
         """With a key, it is a new iterator that has arrived."""
         current = self._last_pass
-        if self.span == DATA and current is not None:
+        if self.intervals.span == DATA and current is not None:
+            self.intervals.close_span(time, DATA)
             if key:
                 current.key, self._passes[key] = key, current
-            self._has_batch |= current.is_training
-            self._end_span(time, DATA)
+            elif current.is_training:
+                self._has_batch = True
 
     def _end_of_data(self, key: int, time: int, graph: int) -> None:
         current = self._last_pass
-        if self.span == DATA and current is not None:
+        if self.intervals.span == DATA and current is not None:
             self.intervals.close_span(time, DATA)
             current.is_exhausted = True
             # A prefetching wrapper finds the end before the model has had the last batch.
             self._count_towards(None if current.is_training else self._evaluation)
-            self._end_span(time, DATA)
+            self._show_phases()
 
     def _begin_backward(self, key: int, time: int, graph: int) -> None:
-        self._close_training_gap(time, graph, True)
-        self._has_batch, self.span = False, BACKWARD
-        self.intervals.open_span(BACKWARD)
+        if self._undecided or not self.has_started:
+            self._begin_training(time, graph, True)
+        else:
+            self.intervals.close_gap(time, graph, True)
+        self._has_batch, self.intervals.span = False, BACKWARD
 
     def _end_backward(self, key: int, time: int, graph: int) -> None:
-        if self.span == BACKWARD:
-            self._end_span(time, BACKWARD)
+        if self.intervals.span == BACKWARD:
+            self.intervals.close_span(time, BACKWARD)
             if self._updated_in_backward:
                 key, self._updated_in_backward = self._updated_in_backward, 0
                 self._end_update(key, time, graph)
 
     def _begin_checkpoint(self, key: int, time: int, graph: int) -> None:
         self.intervals.close_gap(time, graph)
-        self.span = CHECKPOINT
-        self.intervals.open_span(CHECKPOINT)
+        self.intervals.span = CHECKPOINT
+        self.intervals.show_as(None)
 
     def _end_checkpoint(self, key: int, time: int, graph: int) -> None:
-        if self.span == CHECKPOINT:
-            self._end_span(time, CHECKPOINT)
+        if self.intervals.span == CHECKPOINT:
+            self.intervals.close_span(time, CHECKPOINT)
+            self._show_phases()
 
     def _begin_update(self, key: int, time: int, graph: int) -> None:
-        if self.span is None:
-            self._close_training_gap(time, graph, False)
-            self._has_batch, self.intervals.is_updating = False, True
-            self.intervals.open_gap(OPTIMIZER)
-        elif self.span == BACKWARD:  # From a gradient hook. The step ends with the backward pass.
+        intervals = self.intervals
+        if intervals.span is None:
+            if self._undecided or not self.has_started:
+                self._begin_training(time, graph)
+            else:
+                intervals.close_gap(time, graph)
+            self._has_batch, intervals.idle = False, OPTIMIZER
+        elif (
+            intervals.span == BACKWARD
+        ):  # In a gradient hook. The step ends with the backward pass.
             self._updated_in_backward = self._updated_in_backward or key
 
     def _end_update(self, key: int, time: int, graph: int) -> None:
         """Without a key, the update raised, and completes no step."""
-        if self.span is not None or not self.has_started:
-            return
         intervals = self.intervals
+        if intervals.span is not None or not self.has_started:
+            return
         intervals.close_gap(time, graph)
-        intervals.is_updating = False
+        intervals.idle = OTHER
         if key and not self._is_manual:
             if key not in self._optimizers.known:
                 self._flags |= NEW_OPTIMIZER
             has_own_batch = self.completed > 1 and self._spent[DATA] > 0
             self._complete(time, self._optimizers.joins_last_step(key, has_own_batch))
-            intervals.position = key
-        intervals.open_gap(OTHER)
+            intervals.end_step(key)
 
     def _begin_manual_step(self, key: int, time: int, graph: int) -> None:
         self._is_manual = True
         if not self.has_started:
-            self._close_training_gap(time, graph, False)
-            self.intervals.open_gap(OTHER)
+            self._begin_training(time, graph)
 
     def _end_manual_step(self, key: int, time: int, graph: int) -> None:
         if self._is_manual:
-            self._close_training_gap(time, graph, False)
+            self._begin_training(time, graph)
             self._complete(time, False)
-            self.intervals.position = 0
-            self.intervals.open_gap(OTHER)
+            self.intervals.end_step(0)
 
     def _eval_mode(self, key: int, time: int, graph: int) -> None:
         """What follows is validation if a model leaves eval mode before the next backward pass."""
-        is_between_spans = self.span is None and not self.intervals.is_updating
-        if self._evaluation is None and self.has_started and is_between_spans:
+        if self._evaluation is None and self.has_started and self._is_between_spans:
             self.intervals.close_gap(time, graph)
             evaluation = Pass()
             self._count_towards(evaluation)
             self._evaluation = evaluation
 
     def _train_mode(self, key: int, time: int, graph: int) -> None:
-        if self._evaluation is None or self.span is not None or self.intervals.is_updating:
-            return
-        if self.is_evaluating:
-            self.intervals.close_span(time, OTHER)
-            self.intervals.correct(VALIDATION)
-            self._count_towards(None)
-            self.intervals.open_gap(OTHER)
-        self._evaluation.is_validation = True
-        self._evaluation = None
+        if self._evaluation is not None and self._is_between_spans:
+            if self.is_evaluating:
+                self.intervals.show_as(VALIDATION)
+                self.intervals.close_span(time, OTHER)
+                self._count_towards(None)
+                self._show_phases()
+            self._evaluation.is_validation = True
+            self._evaluation = None
 
     def _released(self, key: int, time: int, graph: int) -> None:
         self._optimizers.known.discard(key)
@@ -205,7 +209,7 @@ class Segmenter:
             released.is_released = True
 
     def _new_thread(self, key: int, time: int, graph: int) -> None:
-        self.span, self.intervals.is_updating = None, False
+        self.intervals.span, self.intervals.idle = None, OTHER
 
     def _waited_for_core(self, key: int, time: int, nanoseconds: int) -> None:
         self._queued += nanoseconds
@@ -213,28 +217,28 @@ class Segmenter:
     def _ignore(self, key: int, time: int, graph: int) -> None:
         """Only probes have a use for this kind."""
 
-    def _end_span(self, time: int, phase: int) -> None:
-        intervals, counting = self.intervals, self._counting
-        self.span = None
-        intervals.close_span(time, phase)
-        if counting is None:
-            intervals.open_gap(phase, None if self.has_started else STARTUP)
-        else:
-            is_validation = counting is self._last_pass and counting.works_between_fetches
-            intervals.open_gap(phase, VALIDATION if is_validation else None)
+    @property
+    def _is_between_spans(self) -> bool:
+        return self.intervals.span is None and self.intervals.idle == OTHER
 
-    def _close_training_gap(self, time: int, graph: int, before_backward: bool) -> None:
+    def _begin_training(self, time: int, graph: int, before_backward: bool = False) -> None:
         """Close the gap before a sign of training, which settles the passes that came before."""
+        if self._counting is not None:  # The gap is the step's, whatever that pass proves to be.
+            self.intervals.spent = self._spent
+        self.intervals.close_gap(time, graph, before_backward)
         if self._undecided or not self.has_started:
-            if (
-                self._counting is not None
-            ):  # The gap is the step's, whatever that pass proves to be.
-                self._counting, self.intervals.spent = None, self._spent
-            self.intervals.close_gap(time, graph, before_backward)
             self.has_started = True
             self._decide()
+            self._show_phases()
+
+    def _show_phases(self) -> None:
+        """Start-up is shown as one phase, and so is a pass that looks like validation."""
+        counting = self._counting
+        if counting is None:
+            self.intervals.show_as(None if self.has_started else STARTUP)
         else:
-            self.intervals.close_gap(time, graph, before_backward)
+            is_validation = counting is self._last_pass and counting.works_between_fetches
+            self.intervals.show_as(VALIDATION if is_validation else None)
 
     def _count_towards(self, current: Pass | None) -> None:
         """Send the time from here on to a pass that is yet to be classified, or to the step."""
@@ -242,7 +246,7 @@ class Segmenter:
             if len(self._undecided) >= _MOST_UNDECIDED:
                 self._decide()
             self._undecided.append(current)
-        own = self._spent if self.has_started else None
+        own = self._spent if self.has_started else _NOTHING_SPENT.copy()
         self._counting, self.intervals.spent = current, current.spent if current else own
 
     def _decide(self) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepscope.core.plugin import Patch
-from stepscope.runs._capture.boundaries import emit
+from stepscope.runs._capture import boundaries
 from stepscope.runs._capture.patching import Hook, Installer
 from stepscope.runs._capture.wrappers import Call
 from stepscope.runs._schema.boundaries import EVAL_MODE, TRAIN_MODE
@@ -15,7 +15,7 @@ _train_patches: list[Patch] = []
 
 def entered_eval_mode(call: Call) -> None:
     for patch in _train_patches:
-        emit(EVAL_MODE, None)
+        boundaries.emit(EVAL_MODE, None)
         patch.apply()
 
 
@@ -23,7 +23,7 @@ def _changing_mode(call: Call) -> None:
     if call.argument(1, "mode", True):
         for patch in _train_patches:
             patch.undo()
-            emit(TRAIN_MODE, None)
+            boundaries.emit(TRAIN_MODE, None)
 
 
 def _hook_modes(torch: Any, installer: Installer) -> None:
