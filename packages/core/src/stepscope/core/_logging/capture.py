@@ -118,7 +118,7 @@ def _observing(format_record: Format) -> Format:
     return format_and_observe
 
 
-_format_patches = {logging.Handler: Patch(logging.Handler, "format", _observing)}
+_format_patches: dict[type, Patch] = {logging.Handler: Patch(logging.Handler, "format", _observing)}
 
 
 def _observe_own_format(handler: logging.Handler) -> None:

@@ -21,6 +21,8 @@ def get_logger(name: str = "") -> logging.Logger:
 
 
 class _Readable(logging.Formatter):
+    """A line of text, with the rank and the context in brackets."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         tags = [f"rank {rank()}"]
         for name, value in context().items():
@@ -33,6 +35,8 @@ class _Readable(logging.Formatter):
 
 
 class _JsonLines(logging.Formatter):
+    """One JSON object on each line."""
+
     def format(self, record: logging.LogRecord) -> str:
         record.message = record.getMessage()
         line = context() | {

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from stepscope.core._format import encoding as fmt
 from stepscope.core._format.events import Table
 
-Complain = Callable[[str, str], None]  # a path, and CUT or DAMAGED
+OnDamage = Callable[[str, str], None]  # a path, and CUT or DAMAGED
 CUT, DAMAGED = "is cut short", "is damaged"
 
 _LONGEST_HEADER = 32 << 10
@@ -19,6 +19,8 @@ _PAGE, _ROWS_WINDOW = 4096, 128 << 10  # rows.c reserves room in whole pages, th
 
 
 class Chunk(NamedTuple):
+    """A stretch of events that can be decoded alone. It is not `whole` if its end is missing."""
+
     serial: int
     base: int
     data: bytes
@@ -49,22 +51,22 @@ def read_header(path: str) -> dict[str, Any] | None:
         return None
 
 
-def read_notes(path: str, complain: Complain) -> Iterator[dict[str, Any]]:
+def read_notes(path: str, on_damage: OnDamage) -> Iterator[dict[str, Any]]:
     with open(path, "rb") as file:
         for line in file:
             fields = fmt.decode_line(line)
             if fields is None:
-                complain(path, DAMAGED if line.endswith(b"\n") else CUT)
+                on_damage(path, DAMAGED if line.endswith(b"\n") else CUT)
             elif "kind" in fields:
                 yield fields
 
 
-def read_table(path: str, last: int | None, complain: Complain) -> Table | None:
+def read_table(path: str, last: int | None, on_damage: OnDamage) -> Table | None:
     with open(path, "rb") as file:
         line = file.readline(_LONGEST_HEADER)
         header = fmt.decode_line(line)
         if header is None:
-            complain(path, DAMAGED if line.endswith(b"\n") else CUT)
+            on_damage(path, DAMAGED if line.endswith(b"\n") else CUT)
             return None
         columns = header["columns"] | {"checksum": "I"}
         size = struct.calcsize("<" + "".join(columns.values()))
@@ -73,10 +75,10 @@ def read_table(path: str, last: int | None, complain: Complain) -> Table | None:
         file.seek(len(line) + skipped * size)
         rows = file.read((count - skipped) * size)
     if spare:
-        complain(path, CUT)
-    if not _is_sound(rows):
-        complain(path, DAMAGED)
-        rows = b"".join(_sound_rows(memoryview(rows), size))
+        on_damage(path, CUT)
+    if not _is_intact(rows):
+        on_damage(path, DAMAGED)
+        rows = b"".join(_intact_rows(memoryview(rows), size))
     return Table(columns, rows)
 
 
@@ -90,67 +92,67 @@ def _count_rows(file: BinaryIO, start: int, size: int) -> tuple[int, int]:
     count = -(-written // size)  # A checksum may end in zeros.
     file.seek(start + max(count - 1, 0) * size)
     # Its writer may be in the middle of the last one.
-    return (count, 0) if not count or _is_sound(file.read(size)) else (count - 1, 1)
+    return (count, 0) if not count or _is_intact(file.read(size)) else (count - 1, 1)
 
 
-def _is_sound(rows: bytes | memoryview) -> bool:
+def _is_intact(rows: bytes | memoryview) -> bool:
     return zlib.crc32(rows, fmt.CRC_RESIDUE) == fmt.CRC_RESIDUE
 
 
-def _sound_rows(rows: memoryview, size: int) -> Iterator[memoryview]:
+def _intact_rows(rows: memoryview, size: int) -> Iterator[memoryview]:
     for start in range(0, len(rows), size * _ROWS_PER_CHECK):
         batch = rows[start : start + size * _ROWS_PER_CHECK]
-        if _is_sound(batch):
+        if _is_intact(batch):
             yield batch
         else:
             yield from filter(
-                _is_sound, (batch[at : at + size] for at in range(0, len(batch), size))
+                _is_intact, (batch[at : at + size] for at in range(0, len(batch), size))
             )
 
 
-def read_chunks(path: str, complain: Complain) -> list[Chunk]:
+def read_chunks(path: str, on_damage: OnDamage) -> list[Chunk]:
     """The chunks of a segment whose checksums hold, and the remains of one that was cut."""
     for _ in range(4):  # A read can tear on a live file, but real damage is still there after it.
         try:
             with open(path, "rb") as file:
-                chunks, trouble = _split(file.read())
+                chunks, damage = _split(file.read())
         except FileNotFoundError:  # The cap has just dropped it.
             return []
-        if not trouble:
+        if not damage:
             return chunks
-    complain(path, trouble)
+    on_damage(path, damage)
     return chunks
 
 
 def _split(data: bytes) -> tuple[list[Chunk], str]:
     at = data.find(b"\n", 0, _LONGEST_HEADER) + 1
-    trouble = "" if fmt.decode_line(data[:at]) else DAMAGED if at else CUT
-    at = 0 if trouble else at
+    damage = "" if fmt.decode_line(data[:at]) else DAMAGED if at else CUT
+    at = 0 if damage else at
     chunks: list[Chunk] = []
     while (found := data.find(fmt.CHUNK_MAGIC, at)) >= 0:
         if found > at:
-            trouble = trouble or DAMAGED
+            damage = damage or DAMAGED
             chunks[-1:] = [chunk._replace(whole=False) for chunk in chunks[-1:]]
         start = found + fmt.CHUNK_HEADER.size
         if start > len(data):
-            return chunks, trouble or CUT
+            return chunks, damage or CUT
         _, serial, base, words, inverse, crc = fmt.CHUNK_HEADER.unpack_from(data, found)
         if words == inverse == crc == 0 and _is_blank(data, start):
-            return chunks, trouble  # Its writer stopped while starting it.
+            return chunks, damage  # Its writer stopped while starting it.
         end = start + words * 8
         if words ^ inverse == 0xFFFF:
             body = data[start:end]
             if end > len(data):
                 chunks.append(Chunk(serial, base, body[: len(body) & ~7], whole=False))
-                return chunks, trouble or CUT
+                return chunks, damage or CUT
             if zlib.crc32(body, zlib.crc32(data[found : found + fmt.CHECKED_HEADER_SIZE])) == crc:
                 chunks.append(Chunk(serial, base, body, whole=True))
                 at = end
                 continue
-        trouble, at = DAMAGED, found + 1
+        damage, at = DAMAGED, found + 1
     if not _is_blank(data, at) and not _is_uncommitted(data, at):
-        trouble = trouble or (CUT if len(data) - at < len(fmt.CHUNK_MAGIC) else DAMAGED)
-    return chunks, trouble
+        damage = damage or (CUT if len(data) - at < len(fmt.CHUNK_MAGIC) else DAMAGED)
+    return chunks, damage
 
 
 def _is_blank(data: bytes, start: int) -> bool:

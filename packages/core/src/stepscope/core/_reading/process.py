@@ -11,7 +11,7 @@ from stepscope.core._reading.decode import Decoder
 from stepscope.core._reading.files import (
     CUT,
     Chunk,
-    Complain,
+    OnDamage,
     read_chunks,
     read_notes,
     read_table,
@@ -33,7 +33,7 @@ class Process:
         _suffixes: list[str],
         _header: dict[str, Any],
         _offset: int,
-        _warn: Complain,
+        _warn: OnDamage,
     ) -> None:
         self._header = header = _header
         self._stem, self._suffixes, self._warn = _stem, _suffixes, _warn
@@ -146,7 +146,7 @@ class Process:
         """The rows that `Journal.table` wrote, or only the `last` few."""
         if f"{name}.rows" not in self._suffixes:
             return None
-        return read_table(f"{self._stem}.{name}.rows", last, self._complain)
+        return read_table(f"{self._stem}.{name}.rows", last, self._on_damage)
 
     def path(self, suffix: str) -> str | None:
         """The path of its file with this suffix, if it has one."""
@@ -156,7 +156,7 @@ class Process:
     def _notes(self) -> dict[str, list[dict[str, Any]]]:
         by_kind: dict[str, list[dict[str, Any]]] = {}
         if path := self.path("notes"):
-            for note in read_notes(path, self._complain):
+            for note in read_notes(path, self._on_damage):
                 by_kind.setdefault(note["kind"], []).append(note)
         return by_kind
 
@@ -164,12 +164,12 @@ class Process:
         expected = None
         for number in numbers:
             path = f"{self._stem}.{number}.events"
-            for chunk in read_chunks(path, self._complain):
+            for chunk in read_chunks(path, self._on_damage):
                 if expected not in (None, chunk.serial):
                     self._warn(path, "comes after events that are missing")
                 expected = chunk.serial + 1
                 yield chunk
 
-    def _complain(self, path: str, trouble: str) -> None:
-        if trouble != CUT or not self.alive:  # A live file ends wherever its writer has got to.
-            self._warn(path, trouble)
+    def _on_damage(self, path: str, damage: str) -> None:
+        if damage != CUT or not self.alive:  # A live file ends wherever its writer has got to.
+            self._warn(path, damage)

@@ -17,7 +17,7 @@ class Recording:
     def __init__(self, _directories: list[str]) -> None:
         self.directories = _directories
         """As they were given."""
-        self._troubles: dict[str, str] = {}
+        self._warnings: dict[str, str] = {}
         files: dict[str, list[str]] = {}
         for directory in dict.fromkeys(_directories):
             self._check(directory)
@@ -41,7 +41,7 @@ class Recording:
     @property
     def warnings(self) -> list[str]:
         """The damage met so far. Each is also logged, once."""
-        return list(self._troubles.values())
+        return list(self._warnings.values())
 
     @property
     def dropped(self) -> list[str]:
@@ -76,10 +76,10 @@ class Recording:
                 return header
         return {}
 
-    def _warn(self, path: str, trouble: str) -> None:
-        if path not in self._troubles:
-            self._troubles[path] = f"{path} {trouble}; what is whole has been read."
-            get_logger("core").warning("%s", self._troubles[path])
+    def _warn(self, path: str, damage: str) -> None:
+        if path not in self._warnings:
+            self._warnings[path] = f"{path} {damage}; what is whole has been read."
+            get_logger("core").warning("%s", self._warnings[path])
 
 
 def _check_version(path: str, version: int) -> None:
