@@ -342,17 +342,6 @@ def test_an_unknown_argument(tqdm, tick):
 
 
 @idiom
-def test_a_wrong_format_fails_at_once(tqdm, tick):
-    for file in (None, io.StringIO()):
-        with pytest.raises(KeyError, match="loss") as caught:
-            tqdm("ab", bar_format="{loss}", file=file)
-        message = str(caught.value)
-        del caught
-    gc.collect()
-    return message
-
-
-@idiom
 def test_a_subclass_with_fields_and_methods_of_its_own(tqdm, tick):
     steps = []
 

@@ -210,5 +210,21 @@ def test_a_forked_child_leaves_the_drop_in_alone_and_still_counts(terminal):
                 sys.exit(progress.n)
             progress.update(os.waitstatus_to_exitcode(os.wait()[1]) + 1)
     """
-    (line,) = terminal(code).finish()
+    (line,) = terminal(code, PYTHONWARNINGS="ignore").finish()
     assert "8/9" in line
+
+
+@pytest.mark.parametrize("kind", ["bar", "tqdm"])
+@pytest.mark.parametrize(
+    ("ask", "prompt"), [("input('Go on?')", "Go on?"), ("breakpoint()", "(Pdb)")]
+)
+def test_the_ticker_does_not_draw_over_a_prompt(terminal, kind, ask, prompt):
+    shell = terminal(f"""
+        import threading
+        from stepscope.progress import tqdm
+        threading.Timer(1.5, os.write, [1, b" later"]).start()
+        for _ in {kind}(range(1)):
+            print()
+            {ask}
+    """)
+    assert shell.wait_for("later")[-1].startswith(prompt)

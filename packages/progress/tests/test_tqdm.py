@@ -274,3 +274,28 @@ def test_drawn_numbers_become_counters(out, clock, scalar, tmp_path):
 def test_a_wrong_mode_is_refused():
     with pytest.raises(ValueError, match=r"mode must be .* not 'line'"):
         tqdm("ab", mode="line")
+
+
+@pytest.mark.parametrize("mode", ["bar", "lines"])
+def test_the_ticker_leaves_alone_a_bar_that_is_full_or_not_begun(out, clock, mode):
+    with tqdm("ab", file=out, mode=mode), tqdm(total=1, file=out, mode=mode) as full:
+        full.update()
+        before = out.getvalue()
+        clock.idle(100)
+        assert out.getvalue() == before
+
+
+def test_a_cleared_bar_stays_away_until_it_is_refreshed(out, clock):
+    with tqdm(total=1, file=out, mode="bar") as progress:
+        progress.clear()
+        clock.idle(5)
+        assert len(out.frames) == 1
+        progress.refresh()
+        clock.idle(3)
+        assert "[00:07<" in out.frames[-1] or "[00:08<" in out.frames[-1]
+
+
+@pytest.mark.parametrize("mode", ["bar", "lines"])
+def test_a_wrong_format_fails_at_once_as_in_tqdm(out, mode):
+    with pytest.raises(KeyError, match="loss"):
+        tqdm("ab", bar_format="{loss}", file=out, mode=mode)

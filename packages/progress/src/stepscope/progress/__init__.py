@@ -1,4 +1,4 @@
-"""Progress bars for any loop and for ignite engines, with the time left for the whole run."""
+"""Progress bars with the time left for the whole run: drop-ins for tqdm's and ignite's."""
 
 from stepscope.progress._bar import bar
 from stepscope.progress._ignite.progress_bar import Handle, ProgressBar

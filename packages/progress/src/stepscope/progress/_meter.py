@@ -124,7 +124,8 @@ class Meter:
             now >= self._seen_at + self._heartbeat or self._refreshes > _MOST_REFRESHES
         ):
             self._seen_at, self._refreshes = now, 0
-            surface.show(self.frame(now))
+            if isinstance(surface, Lines) or not _ticker.is_prompting():
+                surface.show(self.frame(now))
 
     def close(self) -> None:
         """Draw the last frame, with the count as it stands."""

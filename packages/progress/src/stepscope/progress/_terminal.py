@@ -28,6 +28,7 @@ class InPlace(_Tqdm):  # type: ignore[misc]
     _writers: ClassVar[int] = 0  # How many others are writing to the console right now.
     _line: Stream | None = None
     _drawn = False
+    _cleared = False  # Since it was last drawn.
     ncols: Any
     nrows: Any
 
@@ -45,7 +46,7 @@ class InPlace(_Tqdm):  # type: ignore[misc]
         if line is None:
             return super().display(msg, pos, **options)
         with LOCK:
-            self._drawn = True
+            self._drawn, self._cleared = True, False
             if InPlace._writers and not self.disable:
                 return True  # `step_aside` draws it afterwards.
             if self._time() >= self._fit_at or self.ncols != self._width or self.disable:
@@ -57,6 +58,7 @@ class InPlace(_Tqdm):  # type: ignore[misc]
     def clear(self, nolock: bool = False) -> None:
         with LOCK:
             if self._line is not None and self._drawn:
+                self._cleared = True
                 self._line.in_one_write(super().clear, True)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -42,6 +43,16 @@ def remove(meter: Ticking) -> None:
 def is_ticker() -> bool:
     """Whether this is the ticker's thread, where the garbage collector may close a bar."""
     return _thread.is_current
+
+
+def is_prompting() -> bool:
+    """Whether the main thread seems to be in `input` or a debugger, whose prompt must stay."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    if frame is not None and "input" in frame.f_code.co_names:
+        return True
+    while frame is not None and frame.f_globals.get("__name__") not in ("bdb", "getpass"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _tick(stopping: threading.Event) -> None:

@@ -53,7 +53,9 @@ def _lacking(site_packages: Path, withheld: Collection[str]) -> dict[str, Distri
 
 def _runs_on(distribution: Distribution, python: str) -> bool:
     try:
-        return python in SpecifierSet(distribution.metadata.get("Requires-Python", ""))
+        return python in SpecifierSet(
+            ",".join(distribution.metadata.get_all("Requires-Python", []))
+        )
     except InvalidSpecifier:
         return True
 

@@ -293,9 +293,14 @@ class tqdm(InPlace, _Auto, Generic[T]):  # type: ignore[misc]
             self.display()
         self.sp = None  # tqdm's `close` then writes nothing.
 
-    def _has_own_display(self) -> bool:
-        """A subclass's `display` may belong to the user's thread, as a GUI's does."""
-        return type(self).display is not tqdm.display
+    def _ticker_may_draw(self, iterating: bool) -> bool:
+        if type(self).display is not tqdm.display:
+            return False  # It may belong to the user's thread, as a GUI's does.
+        if self._lines is not None:
+            return True
+        if _IS_WIDGET:
+            return iterating  # Any other may be left from a cell that failed.
+        return not self._cleared and not _ticker.is_prompting()
 
     def _without_reading(self, action: Callable[[], Any]) -> Any:
         with LOCK:

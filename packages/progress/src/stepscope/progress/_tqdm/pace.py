@@ -143,9 +143,14 @@ class Pace:
             wait = max(wait, LINE_EVERY_S)
             if child is not None and now - child.origin.time > LINE_EVERY_S / 2:
                 return  # The loop within speaks for both.
-        if away >= wait and not bar._has_own_display():
+        if away >= wait and self._is_running() and bar._ticker_may_draw(self.iterating):
             self.seen_at = now
             bar.refresh(nolock=True)
+
+    def _is_running(self) -> bool:
+        """Many programs never close a bar that they count by hand, or make one long before."""
+        loop = self.loop
+        return self.iterating or (self._entered and loop.n < (loop.total or math.inf))
 
     def _note(self, now: float, with_run: bool) -> None:
         loop = self.loop
