@@ -91,6 +91,14 @@ def test_low_precision_matches_torch(outcome, dtype, partialtype):
     assert_close(outcome(ours, x, head), outcome(theirs, x, head), rtol=0.03, atol=0.01)
 
 
+def test_a_bfloat16_heads_gradient_is_summed_in_float32_under_autocast(outcome):
+    x, head, _, target = problem(torch.bfloat16, tokens=(1024,))
+    with OptionsScope(serial_factor=512), torch.autocast("cpu"):
+        ours = outcome(linear_cross_entropy(x, head, target), head)[1]
+    exact = outcome(plain(x.float(), head.float(), target), head)[1].float()
+    assert (ours - exact).norm() < 0.01 * exact.norm()
+
+
 def test_a_frozen_int8_head_works_also_in_inference_mode(outcome):
     x, _, _, target = problem()
     head = torch.randint(-3, 3, (11, 5), dtype=torch.int8)

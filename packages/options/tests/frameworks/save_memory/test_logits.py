@@ -172,6 +172,18 @@ def test_a_hook_on_the_head_works_as_before(pair, same_step, batch, hook, deferr
     same_step(ours, plain, batch, deferred=deferred)
 
 
+def test_logits_that_a_hook_kept_are_independent_of_the_final_ones(pair, batch):
+    ours, plain = pair("gemma2")
+    kept = []
+    ours.lm_head.register_forward_hook(lambda head, args, logits: kept.append(logits))
+    first, second = ours(**batch).logits, ours(**batch).logits
+    kept[0].detach().zero_()
+    assert_close((first, second), (plain(**batch).logits,) * 2)
+    ours.lm_head.weight.data *= 2
+    with pytest.raises(StepscopeError, match="have changed"):
+        kept[1].sum()
+
+
 def test_a_backward_hook_on_the_head_works_as_before(pair, same_step, batch):
     ours, plain = pair()
     for model in (ours, plain):

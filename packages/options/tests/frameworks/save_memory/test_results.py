@@ -207,6 +207,15 @@ def test_gradients_accumulate_and_a_graph_can_be_used_twice(pair, same_gradients
     same_gradients(ours, plain)
 
 
+@pytest.mark.parametrize("family", ["gpt2", "gemma2"])
+def test_second_derivatives(pair, same_gradients, batch, family):
+    ours, plain = pair(family, attn_implementation="eager")
+    for model in (ours, plain):
+        gradients = torch.autograd.grad(model(**batch).loss, model.parameters(), create_graph=True)
+        sum(gradient.square().sum() for gradient in gradients).backward()
+    same_gradients(ours, plain, 1e-4)
+
+
 @pytest.mark.parametrize("trains", ["lm_head", "embed_tokens", "layers.1.mlp"])
 def test_only_the_weights_that_train_get_gradients(tiny, pair, same_step, batch, trains):
     model = tiny()

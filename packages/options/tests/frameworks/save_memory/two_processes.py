@@ -8,7 +8,8 @@ import torch
 import torch.distributed
 import transformers
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -77,6 +78,15 @@ else:
     for layer in model.model.layers:
         fully_shard(layer)
     check(fully_shard(model))
+    for original in (False, True):
+        settings = {"use_orig_params": original, "device_id": torch.device("cpu")}
+        policy = ModuleWrapPolicy({type(plain.model.layers[0])})
+        gradients = []
+        for model in (saving(), copy.deepcopy(plain)):
+            sharded = FullyShardedDataParallel(model, auto_wrap_policy=policy, **settings)
+            sharded(ids, labels=ids).loss.backward()
+            gradients.append([weight.grad for weight in sharded.parameters()])
+        assert_close(*gradients)
     model = saving()
     fully_shard(model.lm_head)
     with pytest.raises(StepscopeError, match="head on its own"):

@@ -191,6 +191,12 @@ def loss_of_linear_head(
     copies = _COPIES_WITH_A_FUNCTION if functions else _COPIES_OF_LOGITS
     count = _chunk_count(len(input), len(head) * wide.itemsize * copies, request)
     weight, ignore_index, _ = criterion
+
+    def recomputed(input: Tensor, head: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
+        to_logits = [_linear_logits(head, bias, precision), *functions]
+        losses = _recomputed_losses(to_logits, input, target, criterion, count)
+        return losses.sum() if summed else losses
+
     if (
         prefer_torchs_own
         and not functions
@@ -201,11 +207,11 @@ def loss_of_linear_head(
             input, head, bias, target, rows, summed, weight=weight, ignore_index=ignore_index
         )
     elif summed and _suits_the_fused_loss((input, head, bias), target, criterion, precision):
-        fused = FusedLoss(functions, weight, ignore_index, count, precision._replace(result=wide))
+        types = precision._replace(result=wide)
+        fused = FusedLoss(functions, weight, ignore_index, count, types, recomputed)
         losses = fused(input, head, bias, target)
     else:
-        functions = [_linear_logits(head, bias, precision), *functions]
-        losses = _recomputed_losses(functions, input, target, criterion, count)
+        losses = recomputed(input, head, bias, target)
     return _reduce(losses, target, criterion, reduction)
 
 

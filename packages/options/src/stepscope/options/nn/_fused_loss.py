@@ -5,6 +5,7 @@ weight while it adds the chunks'. torch's own chunked loss avoids both too, but 
 between the product and the loss, ignores autocast, and rounds otherwise than `cross_entropy`.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,13 +21,17 @@ Function = Callable[[Tensor], Tensor]
 
 
 class FusedLoss(NamedTuple):
-    """How to compute the loss. `precision.result` is the type of the logits."""
+    """How to compute the loss. `precision.result` is the type of the logits.
+
+    `with_autograd` gives the same loss from the same arguments, and serves second derivatives.
+    """
 
     functions: list[Function]
     class_weight: Tensor | None
     ignore_index: int
     chunks: int
     precision: Precision
+    with_autograd: Callable[..., Tensor]
 
     def __call__(self, input: Tensor, head: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
         loss: Tensor = _Fused.apply(self, input, head, bias, target)  # type: ignore[no-untyped-call]
@@ -112,11 +117,16 @@ class _Fused(torch.autograd.Function):
         return loss
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        needs = ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled():  # The caller asked for `create_graph`.
+            # Views, or a tied weight would also get the gradient that reaches it through `input`.
+            inputs = [each if each is None else each[...] for each in ctx.saved_tensors]
+            wanted = list(itertools.compress(inputs, needs))
+            loss = ctx.how.with_autograd(*inputs)
+            found = iter(torch.autograd.grad(loss, wanted, grad, create_graph=True))
+            return None, *[next(found) if needed else None for needed in needs]
         # The gradients are scaled in place and given away, so a second backward starts over.
-        gradients = (
-            ctx.gradients or _sweep(ctx.how, ctx.needs_input_grad[1:], *ctx.saved_tensors)[1]
-        )
+        gradients = ctx.gradients or _sweep(ctx.how, needs, *ctx.saved_tensors)[1]
         ctx.gradients = None
         return None, *[each if each is None else each.mul_(grad) for each in gradients], None

@@ -64,6 +64,8 @@ def outcome(model: Any, forward: Callable[[dict[str, Tensor]], Any]) -> Outcome:
             model.get_input_embeddings().register_forward_hook(make_leaf),
         ):
             loss, logits = forward(batch)[:2]
+        if not embedded:
+            raise ValueError("it never calls the module that get_input_embeddings returns")
         (gradient,) = torch.autograd.grad(loss, embedded[0])
         return Outcome(loss.detach(), logits.detach(), gradient)
 

@@ -88,8 +88,8 @@ def _install(model: Any) -> tuple[list[nn.Module], dict[nn.Module, str], float]:
     except Exception as error:
         raise _refusal(
             model,
-            f"it does not run on input_ids and labels, so it cannot be checked ({error}). If it "
-            "needs its device to run, move it there first",
+            f"it cannot be checked on a few input_ids and labels ({error}). If it needs its device "
+            "to run, move it there first",
         ) from error
     if reason := check.why_not_token_wise(head, calls.get(head)):
         raise _refusal(model, f"its head {reason}")

@@ -39,8 +39,10 @@ def takes_tokens(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 def _state(block: nn.Module) -> list[object]:
     """What changes with `eval()`, another adapter, or the end of a `functional_call`."""
-    weights = [(id(weight), weight.requires_grad) for weight in block.parameters()]
-    return [*weights, *[module.training for module in block.modules()]]
+    # FSDP puts plain tensors in place of the parameters, and may hide them in backward.
+    weights = [weight for weight in block.parameters() if isinstance(weight, nn.Parameter)]
+    modes = [module.training for module in block.modules()]
+    return [*modes, *[(id(weight), weight.requires_grad) for weight in weights]]
 
 
 class _Recomputed(Replacement):

@@ -95,25 +95,25 @@ class HeadCall:
                 f"in optimizer.step(), or it has dropout. {HOW_TO_READ}"
             )
 
-    def _compute(self, number: int) -> Tensor:
-        if number in self.values:
-            return self.values[number]
-        if number == 0:
-            return self.forward(self.hidden)
-        step = self.steps[number - 1]
-        return step.run(self._compute(step.parent))
+    def _compute(self, number: int, known: dict[int, Tensor]) -> Tensor:
+        if number in known:
+            return known[number]
+        if number > 0:
+            step = self.steps[number - 1]
+            return step.run(self._compute(step.parent, known))
+        self.check_weights_are_here()
+        if not (self.in_forward or torch.compiler.is_compiling()):
+            self._check_head_is_unchanged()
+        return self.forward(self.hidden)
 
     def _compute_with_its_relatives(self, number: int) -> None:
-        if not self.values:
-            self.check_weights_are_here()
-            if not (self.in_forward or torch.compiler.is_compiling()):
-                self._check_head_is_unchanged()
         # The reader may change the result in place. So compute now, in order, all that could be in
         # use: the forward pass's steps while it runs, and in any case those that came after it.
         first = 0 if self._steps_in_forward is None else self._steps_in_forward + 1
-        for each in range(len(self.steps) + 1):
-            if each == number or each >= first:
-                self.values[each] = self._compute(each)
+        if number < first:
+            self.values[number] = self._compute(number, {})
+        for each in range(first, len(self.steps) + 1):
+            self.values[each] = self._compute(each, self.values)
         for each, hook in self.gradient_hooks:
             if each == number:
                 self.values[each].register_hook(hook)  # type: ignore[no-untyped-call]
