@@ -92,6 +92,40 @@ def test_large_finite_halves_are_healthy():
     assert graph.find_nan(x, None) is None
 
 
+def outer(x):
+    return x[:, None] @ x[None]
+
+
+def test_a_large_product_of_small_factors_is_not_read_unless_it_matters(either_device):
+    assert search(lambda x: outer(x.half()).float(), [100.0] * 20) is None
+    assert search(lambda x: outer(x.half()).float(), [1.0] * 19 + [-300.0]).op == "mm"
+    assert search(lambda x: outer(x.log()), [1.0] * 19 + [-1.0]).op == "log"
+    for use in torch.Tensor.log, torch.Tensor.log_:
+        origin = search(lambda x, use=use: use(outer(x).t()), [2.0] * 19 + [-1.0])
+        assert "20×20 float32, from -2 to 4 (result of mm)" in str(origin)
+
+
+def test_only_the_factors_of_a_large_product_are_measured():
+    x = torch.ones(20)
+    with torch.profiler.profile(record_shapes=True, acc_events=True) as profile, track():
+        outer(x)
+    measured = [event.input_shapes[0] for event in profile.events() if "aminmax" in event.name]
+    assert measured == [[20, 1], [1, 20]]
+
+
+@pytest.mark.parametrize("written", ["factor", "product"])
+def test_a_product_that_was_not_read_takes_no_blame_for_an_untracked_write(written):
+    def function(x):
+        x = x + 1
+        if written == "factor":
+            x.numpy()[0] = NAN
+        y = outer(x)
+        y.numpy()[0, 0] = NAN
+        return y * 2
+
+    assert search(function, [1.0] * 20).op == "changed"
+
+
 def test_a_write_through_a_view(line):
     def function(x):
         y = x.clone()

@@ -73,6 +73,12 @@ class Range:
         return {end for end in (self.low, self.high) if math.isinf(end)}
 
 
+class Bound(Range):
+    """Finite limits that every element is known to lie within, though none was read."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True, eq=False)
 class Op:
     """One operation.

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import torch
 
-from stepscope.tracker._model.history import Range
+from stepscope.tracker._model.history import Bound, Range
 from stepscope.tracker._torch import internals
 
 # Each waiting result holds a little device memory, so a long recording settles now and then.
@@ -44,6 +44,23 @@ class Gauge:
             self.settle()
         self._waiting.append((span := Range(), low, high))
         return span
+
+    def bound_product(
+        self, product: torch.Tensor, left: torch.Tensor, right: torch.Tensor
+    ) -> Bound | None:
+        """Limits of a matrix product, if they are finite and its factors are far quicker to read.
+
+        The gradient of a weight is such a product when the batch is small.
+        """
+        quicker = product.numel() > 4 * (left.numel() + right.numel())
+        if not (quicker and product.is_floating_point() and is_synchronous(product)):
+            return None
+        limit = 2.0 * left.size(-1)  # Twice the number of terms, to allow for rounding.
+        for span in self.measure(left), self.measure(right):
+            if span is None or not span.finite:
+                return None
+            limit *= max(-span.low, span.high)
+        return Bound(-limit, limit) if limit < torch.finfo(product.dtype).max else None
 
     def settle(self) -> None:
         """Wait for the devices, and fill in every range."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from stepscope.tracker._model.history import CHANGED, Call, Op, Site, Value
+from stepscope.tracker._model.history import CHANGED, Bound, Call, Op, Site, Value
 from stepscope.tracker._search.blame import Tracer
 from stepscope.tracker._search.nan_path import summary
 from stepscope.tracker._torch import internals
@@ -167,15 +167,22 @@ class Recorder:
                 continue
             memory.write(cell, value)
             if self.check_nan and not effects.unready:
-                value.range = self._gauge.measure(tensor)
+                bound = self._gauge.bound_product(tensor, *begun.read) if op.name == "mm" else None
+                value.range = bound or self._gauge.measure(tensor)
                 if value.bad:
                     self._examine_inputs(begun)
 
     def _measure_inputs(self, begun: Begun) -> None:
         for value, tensor in zip(begun.op.inputs, begun.read, strict=True):
-            if value.range is None and self.check_nan:
+            if self.check_nan and (value.range is None or isinstance(value.range, Bound)):
                 whole = _before_rearranging(value)
-                value.range = whole.range = whole.range or self._gauge.measure(tensor)
+                if whole.range is None:
+                    whole.range = self._gauge.measure(tensor)
+                elif isinstance(whole.range, Bound):
+                    # If it is bad now, untracked code wrote it, and its maker takes no blame.
+                    span = self._gauge.measure(tensor)
+                    whole.range = span if span and span.finite else whole.range
+                value.range = whole.range
 
     def _examine_inputs(self, begun: Begun) -> None:
         """Before an operation can be blamed, see that its inputs were sound, and still are."""
