@@ -212,10 +212,13 @@ class Device:
         self.loop.run("".join(steps))
 
     def table(self, name, columns):
-        return lambda *row: self.rows.append(tuple(map(round, row)))
+        return lambda *row: self.rows.append(tuple(map(round, row[:6])))
 
     def is_capturing(self):
         return self.capturing
+
+    def follow_stream(self):
+        pass
 
     def stamp(self):
         assert not self.capturing

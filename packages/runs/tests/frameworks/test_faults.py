@@ -134,7 +134,7 @@ def test_a_hook_that_cannot_be_installed(loses_only, monkeypatch, hook):
         ("adapters.torch.groups._note_group", "groups", "the process group"),
         ("adapters.torch.autograd.TorchImported", "version", "which torch is in use"),
         ("patching._end_failed_span", "fetches", "the waits for a DataLoader"),
-        ("sampling.sampler.calls_of", "stacks", "the stack"),
+        ("sampling.sampler.calls_of_thread", "stacks", "the stack"),
         ("step_recorder.step_row", "steps", "the steps"),
     ],
 )

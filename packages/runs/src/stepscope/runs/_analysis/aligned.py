@@ -37,12 +37,16 @@ class AlignedSteps:
         )
 
     def samples(self, index: int, phase: int | None = None) -> Samples:
-        """One rank's samples within these steps. For data, they are its workers' if it has any."""
+        """One rank's samples within these steps. For data, they are its workers' if it has any.
+
+        What the host did while its device was still busy with earlier steps cost nothing, and is
+        left out.
+        """
         rank, steps = self.ranks[index], self.steps[index]
         if phase == DATA and rank.workers:
-            return rank.worker_samples.during(steps.start, steps.end)
+            return rank.worker_samples.during(steps.exposed, steps.end)
         samples = rank.samples if phase is None else rank.samples.in_phase(phase)
-        return samples.during(steps.start, steps.end)
+        return samples.during(steps.exposed, steps.end)
 
 
 def _align(run: Run) -> AlignedSteps:

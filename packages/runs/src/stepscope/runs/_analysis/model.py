@@ -91,11 +91,15 @@ class Steps:
     start: NDArray[np.int64]
     end: NDArray[np.int64]
     seconds: NDArray[np.float32]
-    """By the host's clock, without validation or checkpoints."""
+    """Without validation or checkpoints, and by the device's clock where that was read."""
     phases: NDArray[np.float32]
-    """A column for each phase, by the device's clock where it was read."""
+    """A column for each phase."""
     queued: NDArray[np.float32]
     flags: NDArray[np.uint8]
+    exposed: NDArray[np.int64]
+    """From when the host's time counted: once the device had finished the step before."""
+    backlog: NDArray[np.float32]
+    """The work that the device still had queued when the backward pass began."""
 
     def __len__(self) -> int:
         return len(self.number)

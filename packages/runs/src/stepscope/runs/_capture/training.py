@@ -14,6 +14,9 @@ class DeviceClock(Protocol):
     def is_capturing(self) -> bool:
         """Whether a graph is being captured, which an event or a query would corrupt."""
 
+    def follow_stream(self) -> None:
+        """Queue events on the current stream from here on, whichever is current later."""
+
     def stamp(self) -> Any:
         """Queue an event, which has `query()` and `elapsed_time(later)` in milliseconds."""
 

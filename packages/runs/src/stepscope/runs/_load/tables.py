@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,13 +82,34 @@ def steps_of(table: Rows, outside: Rows, device: Rows) -> tuple[Steps, bool]:
         phases[:, column] = table[name]
     phases[:, OTHER] = np.maximum(seconds - phases[:, :OTHER].sum(axis=1), 0)
 
-    at, found = _positions(number, device["step"])
-    device_timed = len(at) > len(table) * thresholds.MAJORITY
-    if device_timed:
-        timed = np.column_stack([device[name][found] for name in STEP_PHASES])
-        # A step that the device has not reached gets the usual shares, and not the host's.
-        phases = np.outer(seconds, timed.sum(axis=0) / max(timed.sum(), 1e-9)).astype(np.float32)
-        phases[at] = 0
-        np.add.at(phases, at, timed)
     end, queued, flags = (table[name].copy() for name in ("end", "queued", "flags"))
-    return Steps(number, start, end, np.maximum(seconds, 0), phases, queued, flags), device_timed
+    no_backlog = np.broadcast_to(np.float32(0), len(table))
+    steps = Steps(
+        number, start, end, np.maximum(seconds, 0), phases, queued, flags, start, no_backlog
+    )
+    timed = len(np.intersect1d(number, device["step"])) if len(device) else 0
+    # The host may end many steps ahead of the device, and those are never read.
+    if timed > len(table) * thresholds.MAJORITY or timed >= thresholds.LEAST_STEPS:
+        return _by_device_clock(steps, device), True
+    return steps, False
+
+
+def _by_device_clock(steps: Steps, device: Rows) -> Steps:
+    at, found = _positions(steps.number, device["step"])
+    device, phases = device[found], np.zeros_like(steps.phases)
+    np.add.at(phases, at, np.column_stack([device[name] for name in STEP_PHASES]))
+    is_untimed = np.ones(len(steps), bool)
+    is_untimed[at] = False
+    # The host's time says nothing of such a step, unless it is the first, so it counts as typical.
+    phases[is_untimed] = typical = np.median(phases[at], axis=0)
+    if is_untimed[0] and steps.number[0] == 1:
+        phases[0] = steps.seconds[0] * typical / max(typical.sum(), 1e-9)
+    exposed, backlog = steps.start.copy(), np.zeros(len(steps), np.float32)
+    if "end" in (device.dtype.names or ()):  # Recordings of the first release lack these.
+        backlog[at] = device["backlog"]
+        following = at + 1 < len(steps)
+        np.maximum.at(exposed, at[following] + 1, device["end"][following])
+        exposed[is_untimed] = steps.end[is_untimed]
+    return replace(
+        steps, seconds=phases.sum(axis=1), phases=phases, exposed=exposed, backlog=backlog
+    )

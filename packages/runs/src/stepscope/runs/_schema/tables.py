@@ -8,7 +8,7 @@ TABLES = {
     | dict.fromkeys(PHASES[:OTHER], "f")
     | {"queued": "f", "flags": "B"},
     "outside": {"step": "I", "validation": "f", "checkpoint": "f"},
-    "device": {"step": "I"} | dict.fromkeys(STEP_PHASES, "f"),
+    "device": {"step": "I"} | dict.fromkeys(STEP_PHASES, "f") | {"end": "q", "backlog": "f"},
     "samples": {"time": "q", "quiet": "f", "stack": "I", "phase": "B"},
     "memory": {"time": "q", "step": "I", "host": "q", "available": "q", "device": "q"},
     "loss": {"step": "I", "value": "f"},

@@ -20,7 +20,7 @@ _OPTIONS = {
 
 
 def job_of(command: Sequence[str]) -> tuple[str, list[str]] | None:
-    """The job's name and the nodes that this may be, if `command` is torchrun or accelerate on several nodes."""
+    """If `command` is torchrun or accelerate on several nodes, the job and the nodes it may be."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, flags in _OPTIONS.items():
         parser.add_argument(*flags, dest=name, default="")

@@ -13,6 +13,7 @@ from stepscope.runs._analysis.status import launch_status, rank_status, run_stat
 from stepscope.runs._analysis.wording import at, listed, size, who
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|by signal: Killed")
+_DEVICE_FAULT = re.compile(r"device-side assert|illegal memory access")
 _ITS_OUTPUT = "Its own output should say why."
 
 
@@ -46,6 +47,20 @@ class _Cause(NamedTuple):
     advice: str
     evidence: dict[str, object]
     may_be_memory: bool = False
+    remark: str = ""
+    """A sentence for the end of the summary."""
+
+
+def _device_fault(run: Run, fault: str, evidence: dict[str, object]) -> _Cause:
+    typed = run.launches[0].command if run.launches else "SCRIPT"
+    command = f"CUDA_LAUNCH_BLOCKING=1 stepscope run {typed}"
+    return _Cause(
+        f"failed with {'an' if fault[0] in 'aeiou' else 'a'} {fault}, noticed",
+        "The usual cause is an index or a class label that is out of range. To find the line that "
+        f"caused it, run: {command}",
+        evidence | {"command": command},
+        remark=" The device runs behind the host, so the cause may be in an earlier line or step.",
+    )
 
 
 def _exception(run: Run, rank: Rank, raised: Failure) -> _Cause:
@@ -56,6 +71,8 @@ def _exception(run: Run, rank: Rank, raised: Failure) -> _Cause:
     elif is_echo(run, rank):
         advice = "That error means that another rank stopped answering. Look there first."
     evidence: dict[str, object] = {"exception": raised.type, "message": raised.message}
+    if fault := _DEVICE_FAULT.search(raised.message):
+        return _device_fault(run, fault[0], evidence)
     return _Cause(f"raised {_headline(raised)},", advice, evidence, is_memory)
 
 
@@ -95,8 +112,9 @@ def _readings(memory: Rows) -> list[dict[str, int]]:
 
 def _last_reading(memory: Rows) -> str:
     for row in memory[-1:]:
+        host = f"{size(row['host'])} on the host, which had {size(row['available'])} free"
         device = f", and {size(row['device'])} on its device" if row["device"] else ""
-        return f" It last held {size(row['host'])}, with {size(row['available'])} free{device}."
+        return f" It last held {host}{device}."
     return ""
 
 
@@ -105,7 +123,7 @@ def _of_rank(run: Run, rank: Rank) -> Finding:
     line = culprit_of(stack)
     has_begun = len(rank.steps) or rank.phase != "startup"
     when = f"in step {step} ({rank.phase})" if has_begun else "before any step"
-    summary = f"{who(run, rank.rank)} {cause.words} {when}{at(line)}."
+    summary = f"{who(run, rank.rank)} {cause.words} {when}{at(line)}.{cause.remark}"
     evidence = {"phase": rank.phase, "stack": stack.lines() if stack else [], **cause.evidence}
     if cause.may_be_memory:
         evidence["memory"] = _readings(rank.memory)

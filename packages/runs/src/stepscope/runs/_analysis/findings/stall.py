@@ -10,9 +10,9 @@ import numpy as np
 from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._analysis.aligned import AlignedSteps, is_long, judged_steps, usual_seconds
 from stepscope.runs._analysis.detector import Detector
-from stepscope.runs._analysis.model import Finding, Run, Samples
+from stepscope.runs._analysis.model import Finding, Rank, Run, Samples
 from stepscope.runs._analysis.wording import duration, in_phase, listed
-from stepscope.runs._schema.phases import DATA, FORWARD, OTHER, STEP_PHASES
+from stepscope.runs._schema.phases import BACKWARD, DATA, FORWARD, OTHER, STEP_PHASES
 from stepscope.runs._schema.stacks import IN_MODEL, WAITING, Frame
 
 
@@ -65,6 +65,12 @@ def _is_evaluation(samples: Samples, phase: int, ordinary: AlignedSteps, index: 
     return phase == OTHER or bool(usual and _model_calls(samples) - usual)
 
 
+def _is_waiting(rank: Rank, phase: int, samples: Samples) -> bool:
+    if rank.device_timed:  # Its host goes on, so it is the device that waits for other ranks.
+        return phase == BACKWARD
+    return bool(len(samples) and samples.flagged(WAITING).mean() >= thresholds.MAJORITY)
+
+
 def _cause(
     run: Run, one: AlignedSteps, extra: float, ordinary: AlignedSteps
 ) -> tuple[int | None, int, Frame | None] | None:
@@ -72,15 +78,11 @@ def _cause(
     slow = [i for i, each in enumerate(one.steps) if each.seconds[0] > extra * thresholds.MAJORITY]
     phases = {i: int(one.steps[i].phases[0].argmax()) for i in slow}
     samples = {i: one.samples(i) for i in slow}
-    busy = [
-        i
-        for i in slow
-        if not len(samples[i]) or samples[i].flagged(WAITING).mean() < thresholds.MAJORITY
-    ]
+    busy = [i for i in slow if not _is_waiting(one.ranks[i], phases[i], samples[i])]
     index = (busy or slow)[0]
     if _is_evaluation(samples[index], phases[index], ordinary, index):
         return None
-    is_alone = len(busy) == 1 and (len(one.ranks) > 1 or run.world_size == 1)
+    is_alone = len(busy or slow) == 1 and (len(one.ranks) > 1 or run.world_size == 1)
     line = one.samples(index, DATA).top_line() if phases[index] == DATA else None
     rank = one.ranks[index].rank if is_alone else None
     return rank, phases[index], line or samples[index].top_line()

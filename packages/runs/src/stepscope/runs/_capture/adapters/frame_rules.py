@@ -10,6 +10,8 @@ class FrameRules(NamedTuple):
     """Code that runs in a model's forward pass."""
     communication: tuple[str, ...] = ()
     """Code in which a rank waits for others, if it is the innermost."""
+    backward_engine: tuple[str, ...] = ()
+    """Code that waits while other threads run a backward pass, if it is the innermost."""
     compiler: tuple[str, ...] = ()
     fetching: tuple[str, ...] = ()
     """Code in which a loader's worker makes a batch."""

@@ -30,6 +30,8 @@ class DeviceProbe(Probe):
         self._segmenter: Segmenter | None = None
         self._last_event: Any = None
         self._events = self._time = 0
+        self._offset = 0  # From the device's time to the host's.
+        self._backlogs: dict[int, int] = {}
         self._untimed: set[int] = set()
         self.listen([kinds.BEGIN_BACKWARD])
 
@@ -44,6 +46,8 @@ class DeviceProbe(Probe):
         if clock.is_capturing():
             self._pending.append((boundary, None))
             return
+        if boundary[0] == kinds.BEGIN_BACKWARD:  # A loader may fetch under a stream of its own.
+            clock.follow_stream()
         event = clock.stamp() if self._events < _MOST_EVENTS else None
         self._events += event is not None
         self._pending.append((boundary, event))
@@ -65,7 +69,7 @@ class DeviceProbe(Probe):
         """`keep` steps are held back, since a second optimizer may yet add to the last."""
         pending = self._pending
         while pending and (pending[0][1] is None or pending[0][1].query()):
-            (kind, key, _, graph), event = pending.popleft()
+            (kind, key, queued_at, graph), event = pending.popleft()
             previous, self._last_event = self._last_event, event
             is_timed = previous is not None and event is not None
             # Time must advance, because the segmenter tells a fetch from none by its duration.
@@ -74,14 +78,20 @@ class DeviceProbe(Probe):
             if previous is not None:
                 clock.recycle(previous)
             segmenter.feed([(kind, key, self._time, graph)])
+            # An event happens no earlier than it is queued, and just then if the device is idle.
+            self._offset = max(self._offset if is_timed else 0, queued_at - self._time)
+            if kind == kinds.BEGIN_BACKWARD:
+                self._backlogs[segmenter.step] = self._time + self._offset - queued_at
             if not is_timed:
                 ends_step = segmenter.last_step[1] == self._time
                 self._untimed.add(segmenter.completed if ends_step else segmenter.step)
         segmenter.intervals.take_changes()
         segmenter.training_passes.clear()
         while len(segmenter.steps) > keep:
-            number, _, spent, _, _ = segmenter.steps.popleft()
+            number, end, spent, _, _ = segmenter.steps.popleft()
+            backlog = self._backlogs.pop(number, 0) / 1e9
             if number in self._untimed:
                 self._untimed.remove(number)
             else:
-                self._append(number, *(each / 1e9 for each in spent[: len(STEP_PHASES)]))
+                phases = (each / 1e9 for each in spent[: len(STEP_PHASES)])
+                self._append(number, *phases, end + self._offset, backlog)

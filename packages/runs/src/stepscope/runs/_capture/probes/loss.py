@@ -34,6 +34,7 @@ class LossProbe(Probe):
         if tensors.device_of(scalar) == "cpu":
             self._write(step, scalar)
         elif clock and not self._in_flight:
+            clock.follow_stream()
             self._in_flight = step, clock.copy_later(scalar), clock.stamp()
 
     def finish(self) -> None:

@@ -12,7 +12,7 @@ from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._capture.ending import Ending, uncaught_exception
 from stepscope.runs._capture.guard import Guard
 from stepscope.runs._capture.sampling.stack_table import StackTable
-from stepscope.runs._capture.sampling.stacks import Calls, calls_of, is_fetching
+from stepscope.runs._capture.sampling.stacks import Calls, calls_of_thread, is_fetching
 from stepscope.runs._capture.step_recorder import StepRecorder
 from stepscope.runs._capture.training import Training
 from stepscope.runs._schema.notes import Lost, SamplerStarted
@@ -100,7 +100,7 @@ class Sampler:
         try:
             if stopping.wait(self._random.uniform(0, _JITTER_S)):
                 return None
-            return self._steps.appended, calls_of(sys._current_frames().get(self._thread))
+            return self._steps.appended, calls_of_thread(self._thread)
         finally:
             if sys.getswitchinterval() == quick:  # Else the script has just set its own.
                 sys.setswitchinterval(usual + 1e-7)  # It is truncated to whole microseconds.

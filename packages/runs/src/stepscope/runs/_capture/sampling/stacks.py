@@ -2,10 +2,12 @@
 
 import linecache
 import os
+import sys
+import threading
 from collections.abc import Iterable
 from types import FrameType
 
-from stepscope.core.plugin import is_user_file
+from stepscope.core.plugin import Background, is_user_file
 from stepscope.runs._capture.adapters.frame_rules import FrameRules
 from stepscope.runs._capture.adapters.torch import frames as torch_frames
 from stepscope.runs._schema.stacks import IN_MODEL, PREPARING, WAITING, Frame
@@ -15,6 +17,7 @@ Calls = tuple[tuple[str, int, str], ...]  # path, line and function, innermost f
 _LIBRARIES = [torch_frames.RULES]
 _RULES = FrameRules(*(sum(field, ()) for field in zip(*_LIBRARIES, strict=True)))
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_THREAD_STARTERS = {each.start.__code__.co_filename for each in (threading.Thread, Background)}
 _LIBRARY_FRAMES = 3
 _MOST_FRAMES = 32
 
@@ -73,3 +76,19 @@ def calls_of(frame: FrameType | None) -> Calls:
         calls.append((code.co_filename, frame.f_lineno or 0, code.co_name))
         frame = frame.f_back
     return tuple(calls)
+
+
+def calls_of_thread(thread: int) -> Calls:
+    """A thread's stack, and on top of it the Python that its backward pass is running.
+
+    On an accelerator, hooks and custom functions run on a thread of autograd's own. It is known by
+    its outermost frame, which is not one that Python or Stepscope starts a thread with.
+    """
+    frames = sys._current_frames()
+    calls = calls_of(frames.pop(thread, None))
+    if calls and _is_in(calls[0][0], _RULES.backward_engine):
+        frames.pop(threading.main_thread().ident or 0, None)
+        for others in map(calls_of, frames.values()):
+            if others[-1][0] not in _THREAD_STARTERS:
+                return others + calls
+    return calls

@@ -18,24 +18,32 @@ def _never_freed(value: T) -> T:
     return value
 
 
-class CudaClock:
-    """The `DeviceClock` of one CUDA device. Nothing here waits for the device."""
+class AcceleratorClock:
+    """The `DeviceClock` of one device, of any type that torch has. Nothing here waits for it."""
 
     def __init__(self, device: str) -> None:
         import torch
 
         self._torch: Any = torch
         self._device = torch.device(device)
+        self._module: Any = torch.get_device_module(self._device)
+        self._stream: Any = None
         self._pinned: Any = None
         self._spare: list[Any] = []
 
     def is_capturing(self) -> bool:
-        return bool(self._torch.cuda.is_current_stream_capturing())
+        ask = getattr(self._module, "is_current_stream_capturing", None)
+        return bool(ask and ask())
+
+    def follow_stream(self) -> None:
+        self._stream = self._torch.accelerator.current_stream(self._device)
 
     def stamp(self) -> Any:
-        cuda = self._torch.cuda
-        event = self._spare.pop() if self._spare else _never_freed(cuda.Event(enable_timing=True))
-        event.record(cuda.current_stream(self._device))
+        if self._spare:
+            event = self._spare.pop()
+        else:
+            event = _never_freed(self._torch.Event(self._device, enable_timing=True))
+        event.record(self._stream)
         return event
 
     def recycle(self, event: Any) -> None:
@@ -48,13 +56,18 @@ class CudaClock:
         return self._pinned.copy_(scalar.reshape(()).float(), non_blocking=True)
 
     def allocated_bytes(self) -> int:
-        return int(self._torch.cuda.memory_allocated(self._device))
+        ask = getattr(self._module, "memory_allocated", None)
+        return int(ask(self._device)) if ask else 0
 
 
 @functools.cache
-def clock_of(device: str) -> CudaClock | None:
-    """The process's one clock for `device`, or None where the host's clock has to do."""
-    return CudaClock(device) if device.startswith("cuda") else None
+def clock_of(device: str) -> AcceleratorClock | None:
+    """The process's one clock for `device`, or None if that is not torch's accelerator."""
+    import torch
+
+    kind = device.partition(":")[0]
+    accelerator = None if kind in ("cpu", "meta") else torch.accelerator.current_accelerator()
+    return AcceleratorClock(device) if accelerator and accelerator.type == kind else None
 
 
 if hasattr(os, "register_at_fork"):

@@ -14,6 +14,7 @@ RULES = FrameRules(
         "torch/nn/parallel/distributed.py",
         "torch/autograd/graph.py",
     ),
+    backward_engine=("torch/autograd/graph.py",),
     compiler=("torch/_dynamo/convert_frame.py", "torch/_inductor/compile_fx.py"),
     fetching=("torch/utils/data/_utils/fetch.py",),
     hook_callers=("torch/optim/optimizer.py",),
