@@ -114,8 +114,8 @@ def _linear_logits(head: Tensor, bias: Tensor | None, precision: Precision) -> F
     return logits
 
 
-def _chunk_count(tokens: int, bytes_per_token: int, request: Request) -> int:
-    usual_size = min(max(tokens // 16, 32), 1024)
+def _chunk_count(tokens: int, bytes_per_token: int, request: Request, least: int = 0) -> int:
+    usual_size = min(max(tokens // 16, 32, least), 1024)
     return token_chunks(tokens, bytes_per_token, request, usual_size)
 
 
@@ -189,7 +189,11 @@ def loss_of_linear_head(
     precision = choose_precision(input, head, request.partialtype)
     wide, summed = _widened(precision.result), reduction != "none"
     copies = _COPIES_WITH_A_FUNCTION if functions else _COPIES_OF_LOGITS
-    count = _chunk_count(len(input), len(head) * wide.itemsize * copies, request)
+    # Each chunk rewrites the head's whole gradient, so fewer are faster. With this many rows, the
+    # fused loss's two copies of the logits take half as much memory as that gradient.
+    trains = head.requires_grad and torch.is_grad_enabled()
+    least = head.shape[1] // 4 if trains and not (functions or prefer_torchs_own) else 0
+    count = _chunk_count(len(input), len(head) * wide.itemsize * copies, request, least)
     weight, ignore_index, _ = criterion
 
     def recomputed(input: Tensor, head: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
