@@ -122,7 +122,7 @@ class _Fused(torch.autograd.Function):
         if torch.is_grad_enabled():  # The caller asked for `create_graph`.
             # Views, or a tied weight would also get the gradient that reaches it through `input`.
             inputs = [each if each is None else each[...] for each in ctx.saved_tensors]
-            wanted = list(itertools.compress(inputs, needs))
+            wanted: list[Any] = list(itertools.compress(inputs, needs))
             loss = ctx.how.with_autograd(*inputs)
             found = iter(torch.autograd.grad(loss, wanted, grad, create_graph=True))
             return None, *[next(found) if needed else None for needed in needs]
