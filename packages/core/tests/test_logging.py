@@ -249,3 +249,47 @@ def test_the_end_of_a_recording_leaves_handlers_as_they_were(out):
     with record(out):
         logger_with(REDACTING["subclass"]()).info("line")
     assert (logging.Handler.format, RedactingHandler.format) == before
+
+
+class ColouringHandler(logging.StreamHandler):
+    def format(self, record, colour=False):
+        return super().format(record)
+
+    def emit(self, line):
+        self.stream.write(self.format(record=line, colour=True))
+
+
+class StaticHandler(logging.StreamHandler):
+    @staticmethod
+    def format(line):
+        return line.msg
+
+
+def test_a_handlers_format_may_have_any_signature(out):
+    handlers = handler(ColouringHandler), handler(StaticHandler)
+    with record(out):
+        logger_with(*handlers).info("line")
+    assert [each.stream.getvalue().strip() for each in handlers] == ["line", "line"]
+    assert messages(out) == ["line"]
+
+
+@pytest.mark.parametrize("redacting", REDACTING.values(), ids=REDACTING)
+def test_any_handler_behind_a_queue_may_redact(out, redacting):
+    listener = logging.handlers.QueueListener(queue.Queue(), handler(), redacting())
+    with record(out):
+        listener.start()
+        logger_with(logging.handlers.QueueHandler(listener.queue)).info("key SECRET")
+        listener.stop()
+    assert messages(out) == ["key ***"]
+
+
+def test_a_line_that_is_printed_at_once_and_again_later_is_recorded_once(out):
+    listener = logging.handlers.QueueListener(queue.Queue(), handler())
+    later = logging.handlers.QueueHandler(listener.queue)
+    logger = logger_with(later, handler(), logging.handlers.MemoryHandler(2, target=handler()))
+    with record(out):
+        listener.start()
+        logger.info("one")
+        logger.info("two")
+        listener.stop()
+    assert sorted(messages(out)) == ["one", "two"]

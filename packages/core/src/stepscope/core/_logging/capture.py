@@ -10,8 +10,9 @@ import functools
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from stepscope.core._host.patch import Patch
 from stepscope.core._host.signals import ignoring
@@ -19,11 +20,12 @@ from stepscope.core._logging.context import context
 from stepscope.core._writing.backend import Label, backend
 
 _LONGEST_MESSAGE = 16_000  # characters
+_MOST_REMEMBERED = 10_000
 _label = functools.lru_cache(maxsize=256)(Label)
 _plain = logging.Formatter()
 
-CallHandlers = Callable[[logging.Logger, logging.LogRecord], None]
-Format = Callable[[logging.Handler, logging.LogRecord], str]
+Dispatch = Callable[[Any, logging.LogRecord], None]
+Format = Callable[..., str]
 RecordKey = tuple[str, float, int]  # A filter or a queue may hand on a copy of the record.
 
 
@@ -41,11 +43,11 @@ class _ThreadState(threading.local):
 
     call: tuple[logging.LogRecord, dict[RecordKey, _Line]] | None = None
     """During a logging call, its record and the lines so far. A buffering handler emits many."""
-    latest: RecordKey | None = None
-    """Outside one, as on a queue listener's thread, the last record that was captured."""
 
 
 _thread = _ThreadState()
+_captured: dict[RecordKey, bool] = {}
+"""The latest records, and whether each was emitted after its logging call, as by a queue."""
 
 
 def _key_of(record: logging.LogRecord) -> RecordKey:
@@ -67,8 +69,22 @@ def _unhandled_line(record: logging.LogRecord) -> _Line:
     return _Line(record, text, is_altered=False)
 
 
-def _capture(line: _Line) -> None:
+def _is_new(record: logging.LogRecord, is_deferred: bool) -> bool:
+    """A record may be printed at once by one handler, and later by another."""
+    key = _key_of(record)
+    if key in _captured and (is_deferred or _captured[key]):
+        return False
+    if len(_captured) >= _MOST_REMEMBERED:
+        for old in list(_captured)[: _MOST_REMEMBERED // 2]:
+            _captured.pop(old, None)
+    _captured[key] = is_deferred
+    return True
+
+
+def _capture(line: _Line, *, is_deferred: bool) -> None:
     record, message, _ = line
+    if not _is_new(record, is_deferred):
+        return
     if not message:  # Such as torch's structured traces, which carry their data elsewhere.
         return
     if len(message) > _LONGEST_MESSAGE:
@@ -92,9 +108,7 @@ def _only_forwards(handler: logging.Handler) -> bool:
 def _saw(line: _Line) -> None:
     key = _key_of(line.record)
     if _thread.call is None:
-        if key != _thread.latest:
-            _thread.latest = key
-            _capture(line)
+        _capture(line, is_deferred=True)
         return
     logged, lines = _thread.call
     if line.record is not logged and key == _key_of(logged):  # A handler's filter replaced it.
@@ -106,28 +120,34 @@ def _saw(line: _Line) -> None:
 
 def _observing(format_record: Format) -> Format:
     @functools.wraps(format_record)
-    def format_and_observe(handler: logging.Handler, record: logging.LogRecord) -> str:
-        output = format_record(handler, record)
+    def format_and_observe(handler: logging.Handler, /, *args: Any, **kwargs: Any) -> str:
+        output = format_record(handler, *args, **kwargs)
         # A subclass that overrides `format` may yet redact what its base class returned.
         if type(handler).format is format_and_observe and backend.is_recording():
             with ignoring(Exception):
                 if not _only_forwards(handler):
-                    _saw(_line_of(record, output))
+                    _saw(_line_of(args[0] if args else kwargs["record"], output))
         return output
 
     return format_and_observe
 
 
-_format_patches: dict[type, Patch] = {logging.Handler: Patch(logging.Handler, "format", _observing)}
+_patches: dict[type, Patch] = {}
 
 
-def _observe_own_format(handler: logging.Handler) -> None:
-    for owner in type(handler).__mro__:
-        if "format" in vars(owner):
-            if owner not in _format_patches:
-                _format_patches[owner] = Patch(owner, "format", _observing)
-            _format_patches[owner].apply()
-            return
+def _patch(owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
+    if owner not in _patches:
+        _patches[owner] = Patch(owner, name, wrap)
+    _patches[owner].apply()
+
+
+def _observe(handler: logging.Handler) -> None:
+    owner = next(each for each in type(handler).__mro__ if "format" in vars(each))
+    if isinstance(vars(owner)["format"], types.FunctionType):
+        _patch(owner, "format", _observing)
+    if _only_forwards(handler):
+        listener = sys.modules["logging.handlers"].QueueListener
+        _patch(listener, "handle", functools.partial(_capturing, lambda each: each.handlers))
 
 
 def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
@@ -136,37 +156,41 @@ def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
         logger = logger.parent if logger.propagate else None
 
 
-def _capturing(call_handlers: CallHandlers) -> CallHandlers:
-    @functools.wraps(call_handlers)
-    def call_handlers_and_capture(logger: logging.Logger, record: logging.LogRecord) -> None:
+def _capturing(
+    handlers_of: Callable[[Any], Iterable[logging.Handler]], dispatch: Dispatch
+) -> Dispatch:
+    """Wraps the method by which a logger or a queue's listener passes a record to its handlers."""
+
+    @functools.wraps(dispatch)
+    def dispatch_and_capture(source: object, record: logging.LogRecord) -> None:
         if not backend.is_recording():
-            return call_handlers(logger, record)
-        handlers = list(_handlers_of(logger))
+            return dispatch(source, record)
+        handlers = list(handlers_of(source))
         for handler in handlers:
             with ignoring(Exception):
-                _observe_own_format(handler)
+                _observe(handler)
         outer = _thread.call  # A handler may itself log.
         lines: dict[RecordKey, _Line] = {}
         try:
             _thread.call = record, lines
-            return call_handlers(logger, record)
+            return dispatch(source, record)
         finally:
             _thread.call = outer
             with ignoring(Exception):  # A bad format string.
-                for line in lines.values() if lines or handlers else [_unhandled_line(record)]:
-                    _capture(line)
+                own = _key_of(record) if isinstance(source, logging.Logger) else None
+                if own and not handlers and not lines:
+                    lines[own] = _unhandled_line(record)
+                for key, line in lines.items():
+                    _capture(line, is_deferred=key != own)
 
-    return call_handlers_and_capture
-
-
-_call_handlers_patch = Patch(logging.Logger, "callHandlers", _capturing)
+    return dispatch_and_capture
 
 
 def start_capturing_logs() -> None:
-    _call_handlers_patch.apply()
-    _format_patches[logging.Handler].apply()
+    _patch(logging.Logger, "callHandlers", functools.partial(_capturing, _handlers_of))
+    _patch(logging.Handler, "format", _observing)
 
 
 def stop_capturing_logs() -> None:
-    for patch in (_call_handlers_patch, *_format_patches.values()):
+    for patch in list(_patches.values()):
         patch.undo()
