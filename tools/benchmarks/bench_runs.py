@@ -10,17 +10,21 @@ plain loop. Bytes are all of the recording but the page.
 
 In the other rows, plain blocks alternate in one process with blocks under `monitor()`, and the
 figure is the median of 60 differences. torch.profiler's is the median of 10. A run samples stacks
-more often in its first seconds; the rows for each kind of step are at the rate that follows. Between
-runs, the figures vary by about 3 µs and 0.3 points. Steps on a GPU also queue an event at each
-boundary, and that cost has not been measured.
+more often in its first seconds; the rows for each kind of step are at the rate that follows.
+
+The cost grows with the boundaries in a step: six in a plain one, and four more for each batch that
+is accumulated. About half of it is the segmenter, which is Python. Steps on a GPU also queue an
+event at each boundary, and that cost has not been measured.
 """
 
 import contextlib
+import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
@@ -130,7 +134,28 @@ def long_steps() -> Iterator[Row]:
         )
 
 
+def collectives() -> Iterator[Row]:
+    distributed, x = torch.distributed, torch.ones(1)
+
+    def reduce(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            distributed.all_reduce(x)
+        return (time.perf_counter() - start) / count
+
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    plain, ours, profiler = (1e6 * each for each in added_seconds(reduce, 500, settled))
+    distributed.destroy_process_group()
+    yield Row(
+        f"Added to an `all_reduce` of {plain:.0f} µs, on one gloo rank",
+        f"{ours:.0f} µs",
+        f"torch.profiler: {profiler:.0f} µs",
+    )
+
+
 def run() -> Iterator[Row]:
     yield from under_the_command()
     yield from each_kind_of_step()
     yield from long_steps()
+    yield from collectives()

@@ -141,3 +141,22 @@ def test_watch_follows_a_run_until_it_ends(shell):
     run.communicate("\n")
     assert "finished" in watch.communicate()[0]
     assert watch.returncode == 0
+
+
+def test_a_trace_can_be_cut_by_time(shell):
+    script = shell.script("""
+        import time
+        from stepscope.profiling import mark
+        mark("early"), time.sleep(2), mark("late")
+    """)
+    shell("run", "--out", "out", script)
+
+    def marks(*words):
+        assert shell("trace", "out", "-o", "trace.json", *words).returncode == 0
+        text = (shell.folder / "trace.json").read_text("utf-8")
+        return [name for name in ("early", "late") if f'"{name}"' in text]
+
+    assert marks("--seconds", "0s-") == ["early", "late"]
+    assert marks("--seconds", "2-") == marks("--last", "1.5") == ["late"]
+    assert "not a range of seconds" in shell("trace", "out", "--seconds", "soon").stderr
+    assert "only one of" in shell("trace", "out", "--last", "1", "--steps", "1").stderr

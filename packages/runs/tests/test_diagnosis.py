@@ -164,4 +164,4 @@ def test_a_finding_is_withheld_when_what_it_needs_was_lost_and_the_report_says_s
     )
     report = shell.report("partial")
     assert report["findings"] == []
-    assert report["notes"][1] == "So these kinds of finding were not looked for: stall."
+    assert report["notes"][1] == "So these kinds of finding may have been missed: stall."

@@ -83,6 +83,7 @@ def test_a_hang_that_passes_is_a_stall_and_its_native_call_is_not_cut_short(shel
         ("ctypes.string_at(0)", "killed", {"signal": "SIGSEGV"}, "train.py:7"),
         ("time.sleep(1); os.kill(os.getpid(), 9)", "killed", {"signal": "SIGKILL"}, "train.py:7"),
         ("os.kill(os.getpid(), 9)", "killed", {"signal": "SIGKILL"}, None),
+        ("os.sys.exit(3)", "failed", {"exit_code": 3}, "train.py:7"),
         ("raise SystemExit(3)", "failed", {"exit_code": 3}, None),
     ],
 )
@@ -192,3 +193,31 @@ def test_damaged_notes_make_no_crash(shell):
         path.write_bytes(path.read_bytes()[:-5].replace(b'"died"', b'"xxxx"'))
     report = shell.report()
     assert (report["status"], report["findings"]) == ("unknown", [])
+
+
+@pytest.mark.parametrize(
+    ("wait", "location"), [("records.put(number)", "train.py:5"), ("time.sleep(99)", "train.py:9")]
+)
+def test_a_thread_that_died_is_the_cause_only_of_a_wait_that_it_could_end(shell, wait, location):
+    script = shell.script(f"""
+        import queue, threading, time
+        from stepscope.runs import step
+        records = queue.Queue(1)
+        def write():
+            raise KeyError("planted")
+        threading.Thread(target=write, name="writer").start()
+        for number in range(9):
+            with step():
+                number < 5 or {wait}
+    """)
+    process = shell.start("run", "--out", "out", "--hang-after", "1", script)
+    shell.read_until(process.stderr, "train.py:9 in")
+    (finding,) = shell.report()["findings"]
+    assert finding["location"] == location
+    assert "the thread writer had died at train.py:5 of KeyError: 'planted'" in finding["summary"]
+
+
+def test_an_exit_that_was_caught_is_not_the_line_of_a_later_one(shell):
+    caught = "with __import__('contextlib').suppress(SystemExit): os.sys.exit(1)"
+    shell("run", "--out", "out", shell.script(LOOP.format(caught) + "raise SystemExit(3)"))
+    assert shell.report()["findings"][0]["location"] is None

@@ -18,7 +18,7 @@ SPANS = {
 class Loop:
     """D, V and W fetch from three loaders, and d and v find theirs exhausted. f is forward, x is
     other work, B backward, C a checkpoint, 0 and 1 are updates, and [ ] is one with a closure.
-    e and t are eval() and train(), and ! frees the optimizer 0.
+    e and t are eval() and train(), ! frees the optimizer 0, and ( ) is a step marked by hand.
     """
 
     def __init__(self, on_boundary=None):
@@ -57,6 +57,8 @@ class Loop:
                 self.tick()
             elif letter in "et":
                 self.emit(kinds.EVAL_MODE if letter == "e" else kinds.TRAIN_MODE)
+            elif letter in "()":
+                self.emit(kinds.BEGIN_MANUAL_STEP if letter == "(" else kinds.END_MANUAL_STEP)
             elif letter == "!":
                 self.release("0")
             else:
@@ -145,7 +147,8 @@ def test_a_step_says_if_it_starts_an_epoch_or_has_a_new_optimizer():
 
 
 def test_an_update_that_never_ends_loses_only_its_own_step():
-    assert Loop().run("DfB0 D[ DfB0 DfB0").steps[3] == spent()
+    steps = Loop().run("DfB0 D[ xx DfB0 DfB0").steps
+    assert (steps[2], steps[3]) == (spent(2, other=2), spent())
 
 
 def test_the_results_do_not_depend_on_how_the_boundaries_are_batched():
@@ -198,18 +201,25 @@ class Device:
         self.free_at = self.reached = self.seen = 0
         self.capturing = self.in_backward = False
         self.loop = Loop(self.on_boundary)
-        training = Training(self, lambda: self.loop.segmenter)
+        training = Training(self, lambda: self.loop.segmenter, self)
         training.device, self.heard = self, set()
         self.probe = DeviceProbe(training, lambda _, kind, since: self.heard.add(kind))
         self.probe.start()
 
     def on_boundary(self, boundary):
         self.in_backward = boundary[0] == kinds.END_BACKWARD
-        if boundary[0] in self.heard:
+        if boundary[0] in self.heard and boundary[0] != kinds.RELEASED:
             self.probe.after(boundary, None)
 
     def run(self, *steps):
         self.loop.run("".join(steps))
+
+    @property
+    def appended(self):
+        return len(self.loop.boundaries)
+
+    def boundaries_from(self, first):
+        return self.loop.boundaries[first:]
 
     def table(self, name, columns):
         return lambda *row: self.rows.append(tuple(map(round, row[:6])))
@@ -286,8 +296,16 @@ def test_a_step_of_two_optimizers_gets_one_row_from_the_device(device):
 
 def test_a_device_that_is_far_behind_holds_a_bounded_number_of_events(device):
     device.run(*["DfB0"] * 2000)
-    assert device.in_use <= 4096
+    assert device.in_use <= 4097
     device.reached = 10**6
     device.run(*["DfB0"] * 3)
     device.probe.finish()
     assert device.rows[-1] == (2003, 0, 10, 10, 0, 0)
+
+
+@pytest.mark.parametrize("step", ["(fB)", "fB0!"], ids=["by hand", "a new optimizer each time"])
+def test_the_device_numbers_its_steps_as_the_host_does(device, step):
+    device.reached = 10**6
+    device.run(step * 2, step.replace("f", "ff"), step)
+    device.probe.finish()
+    assert [(row[0], row[2]) for row in device.rows] == [(2, 10), (3, 20), (4, 10)]

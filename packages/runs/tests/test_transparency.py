@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -349,3 +350,16 @@ def test_the_standard_librarys_wrapped_functions_still_pickle(shell):
             print(hasattr(function, "__wrapped__"), copy is function)
     """)
     assert shell("run", script).stdout == "True True\n" * 3
+
+
+def test_a_signal_that_missed_the_supervisor_does_not_hide_a_later_one(shell):
+    """`pkill -USR1 python` reaches the script and the listener, but not `stepscope`."""
+    number = str(signal.SIGUSR1.value)
+    process = shell.start("run", shell.script(HANDLES_SIGNALS), number, number)
+    shell.read_until(process.stdout, "ready")
+    for child in psutil.Process(process.pid).children():
+        child.send_signal(signal.SIGUSR1)
+    shell.read_until(process.stdout, "got")
+    time.sleep(2)
+    process.send_signal(signal.SIGUSR1)
+    assert process.stdout.read().split() == ["got", number, number]

@@ -55,7 +55,7 @@ def test_a_device_side_assert_is_named_with_the_command_that_finds_its_line(shel
     assert f"CUDA_LAUNCH_BLOCKING=1 stepscope run on_device.py {device.kind}" in done.stderr
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.full), 2])
 def test_one_stall_in_the_data_is_one_finding_on_its_rank(shell, device, ranks):
     shell(*device.command("stall", ranks=ranks))
     (finding,) = shell.report()["findings"]
@@ -63,13 +63,22 @@ def test_one_stall_in_the_data_is_one_finding_on_its_rank(shell, device, ranks):
     assert finding["location"] == device.lines["stall"]
 
 
-@pytest.mark.parametrize("fault", ["stuck-in-backward", "stuck-in-data"])
+@pytest.mark.parametrize(
+    "fault", ["stuck-in-backward", pytest.param("stuck-in-data", marks=pytest.mark.full)]
+)
 def test_a_hang_blames_the_stuck_rank_and_not_the_one_that_reads_a_result(shell, device, fault):
     process = shell.start(*device.command(fault, "--hang-after", "6", ranks=2))
     shell.read_until(process.stderr, device.lines[fault])
     finding = shell.report()["findings"][0]
     assert (finding["kind"], finding["rank"]) == ("hang", 1)
     assert finding["location"] == device.lines[fault]
+
+
+def test_an_abort_by_the_watchdog_is_the_hang_that_caused_it(shell, device):
+    shell(*device.command("skip-collective impatient", ranks=2))
+    (finding,) = shell.report()["findings"]
+    assert (finding["kind"], finding["rank"]) == ("hang", 1)
+    assert "of 1 float32 element at on_device.py" in finding["summary"]
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """A fault in one hook or probe costs that measurement alone, and the report says so."""
 
+import inspect
 import io
 import itertools
 import multiprocessing
@@ -122,8 +123,8 @@ def test_a_hook_that_cannot_be_installed(loses_only, monkeypatch, hook):
     monkeypatch.setattr(lifecycle, "HOOKS", hooks)
     said = loses_only(hook.name, hook.description)
     assert said[0].startswith(f"Stepscope could not watch {hook.description}, because of Attr")
-    needing = [each.kind for each in DETECTORS if hook.name in each.needs]
-    assert (f"not looked for: {', '.join(needing)}." in " ".join(said)) is bool(needing)
+    needing = [each.kind for each in DETECTORS if hook.name in each.needs + each.may_miss_without]
+    assert (f"may have been missed: {', '.join(needing)}." in " ".join(said)) is bool(needing)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +208,7 @@ def test_a_probe_that_fails(loses_only, monkeypatch, probe, method):
 
 def test_detectors_need_only_what_exists():
     measured = {each.name for each in (*HOOKS, *PROBES)} | {"stacks"}
-    assert {name for each in DETECTORS for name in each.needs} <= measured
+    assert {name for each in DETECTORS for name in each.needs + each.may_miss_without} <= measured
     kinds = {each.kind for each in DETECTORS}
     assert {kind for each in DETECTORS for kind in each.supersedes} <= kinds
 
@@ -254,7 +255,7 @@ def test_every_wrapped_function_still_pickles(tmp_path):
             safetensors.torch.save_file,
             torch.utils.data.DataLoader.__iter__,
             torch.utils.data.dataloader._BaseDataLoaderIter.__next__,
-            torch.utils.data._utils.worker._worker_loop,
+            torch.utils.data._utils.signal_handling._set_worker_signal_handlers,
             torch.amp.GradScaler.step,
             torch.nn.Module.eval,
             torch.nn.Module.train,
@@ -264,4 +265,20 @@ def test_every_wrapped_function_still_pickles(tmp_path):
         for function in wrapped:
             assert hasattr(function, "__wrapped__"), function
             assert pickle.loads(pickle.dumps(function)) is function
+        assert inspect.isfunction(torch.save)
+        assert inspect.getfullargspec(torch.autograd.backward).args[0] == "tensors"
         assert pickle.loads(pickle.dumps(torch.nn.Identity().eval))().training is False
+
+
+def test_a_moment_at_the_limit_of_open_files_loses_nothing(shell, monkeypatch):
+    readings = iter([0])
+
+    def total_wait():
+        for reading in readings:
+            return reading
+        raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr(f"{CAPTURE}.probes.run_queue.total_wait", total_wait)
+    with monitor(shell.folder / "out") as directory:
+        train()
+    assert load(read(directory)).lost == {}

@@ -204,3 +204,39 @@ def test_the_models_own_work_is_no_hot_spot_and_scoring_it_no_stall(shell):
             while time.monotonic() < until:
                 head(x)
     assert shell.report()["findings"] == []
+
+
+def test_a_nan_in_the_very_last_step_is_reported(shell, monkeypatch):
+    monkeypatch.setattr("stepscope.runs._capture.probes.pacing._SHORTEST_PAUSE_NS", 10**9)
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight])
+    with monitor(shell.folder / "out"):
+        for factor in [1, 1, 1, 1, torch.nan]:
+            time.sleep(0.06)
+            (weight * factor).sum().backward()
+            optimizer.step()
+    (finding,) = shell.report()["findings"]
+    assert (finding["kind"], finding["step"]) == ("non-finite", 5)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("ctypes.string_at(0)", "to SIGSEGV"),
+        ("time.sleep(1), os.kill(os.getpid(), 9)", "last held"),
+    ],
+)
+def test_a_worker_that_dies_gives_its_own_line(shell, fault, said):
+    script = shell.script(f"""
+        import ctypes, os, time, torch
+        def collate(samples):
+            if samples == [5]:
+                {fault}
+        for _ in torch.utils.data.DataLoader(range(9), num_workers=1, collate_fn=collate):
+            pass
+    """)
+    done = shell("run", "--out", "out", script)
+    (finding,) = shell.report()["findings"]
+    assert (finding["kind"], finding["location"]) == ("crash", "train.py:4")
+    assert said in finding["summary"]
+    assert ("Unexpected segmentation fault" in done.stderr) is ("SEGV" in said)

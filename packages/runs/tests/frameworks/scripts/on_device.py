@@ -82,7 +82,9 @@ if "RANK" in os.environ:
     dist.init_process_group({"simgpu": "simccl", "cuda": "nccl"}[kind], timeout=timeout)
     model = nn.parallel.DistributedDataParallel(model, device_ids=[rank])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-loader = torch.utils.data.DataLoader(Samples(), num_workers="workers" in words, pin_memory=True)
+loader = torch.utils.data.DataLoader(
+    Samples(), num_workers="workers" in words, pin_memory="workers" not in words
+)
 
 step = 0
 if "backlog" in words:  # Whatever waits for the device in the loop now waits for this.
@@ -98,6 +100,8 @@ for _ in range(3 if "workers" in words else 1):
         optimizer.zero_grad()
         (loss * (torch.nan if "nan" in words and step == 30 else 1)).backward()
         optimizer.step()
+        if "skip-collective" in words and (rank, step) != (1, 20):
+            dist.all_reduce(loss.detach())
         if "ema" in words:
             work(20)
         if "backlog" not in words and ("item" in words or step % 20 == 0):
@@ -108,8 +112,6 @@ if "backlog" in words:
     print("The device is", "done." if backlog.query() else "still busy.")
 torch.accelerator.synchronize()
 if "workers" in words:
-    # The script's own pinned memory would abort the child, with or without Stepscope.
-    del batch
     if os.fork() == 0:
         gc.collect()
         sys.exit()

@@ -106,6 +106,10 @@ def main():
             dist.all_reduce(loss.detach(), async_op=True).wait()
         if has("early-exit") and step == 30:
             break
+        if has("exit") and step == 30:
+            sys.exit(3)  # exit
+        if has("extra-collective") and step == 30:
+            dist.all_reduce(torch.ones(1 << 20))  # extra-collective
         if has("leak"):
             kept.append(torch.ones(1 << 21))
             time.sleep(0.05)
@@ -113,6 +117,8 @@ def main():
             misbehave()
         if "chores" in OPTIONS and step % 20 == 0 and RANK == 0:
             do_chores(getattr(model, "module", model))
+    if "barrier" in OPTIONS:
+        dist.barrier()  # barrier
     print(loss.item().hex())
     if WORLD_SIZE > 1:
         dist.destroy_process_group()

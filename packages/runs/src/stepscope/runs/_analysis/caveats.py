@@ -27,7 +27,7 @@ def _losses(run: Run, unchecked: Sequence[str]) -> list[str]:
     }
     texts = [f"Stepscope could not watch {what}, because of {why}." for what, why in losses.items()]
     if unchecked:
-        texts.append(f"So these kinds of finding were not looked for: {', '.join(unchecked)}.")
+        texts.append(f"So these kinds of finding may have been missed: {', '.join(unchecked)}.")
     return texts
 
 

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-
-from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._analysis.model import Finding, Run
 
 
@@ -16,17 +13,16 @@ class Detector(NamedTuple):
     find: Callable[[Run], Iterable[Finding]]
     needs: tuple[str, ...] = ()
     """Names of hooks and probes. If a rank lost one, this is not run, and the report says so."""
+    may_miss_without: tuple[str, ...] = ()
+    """The same, except that what it finds without them still holds, so it is run."""
     supersedes: tuple[str, ...] = ()
-    """Kinds whose findings are dropped where one of this kind has the same cause."""
+    """Kinds whose findings are dropped where one of this kind names the same line."""
     is_fatal: bool = False
     """Whether it ends a run or makes it worthless. Those come first, and in the live view too."""
 
     def can_run_on(self, run: Run) -> bool:
         return run.lost.keys().isdisjoint(self.needs)
 
-
-def have_same_cause(finding: Finding, other: Finding) -> bool:
-    """By their steps if both are about particular steps, and else by their line."""
-    if finding.steps is not None and other.steps is not None:
-        return bool(np.isin(other.steps, finding.steps).mean() > thresholds.MAJORITY)
-    return finding.line == other.line
+    def can_clear(self, run: Run) -> bool:
+        """Whether finding nothing means that nothing is there."""
+        return run.lost.keys().isdisjoint(self.needs + self.may_miss_without)

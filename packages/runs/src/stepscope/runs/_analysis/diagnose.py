@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from stepscope.runs._analysis.detector import have_same_cause
 from stepscope.runs._analysis.failures import first_to_die
 from stepscope.runs._analysis.findings.registry import DETECTORS
 from stepscope.runs._analysis.hung_ranks import hung_ranks
@@ -26,7 +25,7 @@ def diagnose(run: Run, *, fatal_only: bool = False) -> Diagnosis:
 
     def is_superseded(finding: Finding) -> bool:
         return any(
-            finding.kind in detector.supersedes and have_same_cause(other, finding)
+            finding.kind in detector.supersedes and other.line == finding.line
             for detector, other in found
         )
 
@@ -35,5 +34,5 @@ def diagnose(run: Run, *, fatal_only: bool = False) -> Diagnosis:
         "hung" if stuck else run_status(run, first_to_die(run)),
         ["hung" if rank in stuck else rank_status(run, rank) for rank in run.ranks],
         [finding for _, finding in found if not is_superseded(finding)],
-        [each.kind for each in wanted if not each.can_run_on(run)],
+        [each.kind for each in wanted if not each.can_clear(run)],
     )

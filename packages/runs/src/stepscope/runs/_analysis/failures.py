@@ -1,7 +1,10 @@
 """Which rank failed first, and which failures only echo another rank's."""
 
 import re
+import signal
 
+from stepscope.runs import _thresholds as thresholds
+from stepscope.runs._analysis.collectives import divergence
 from stepscope.runs._analysis.model import Rank, Run
 from stepscope.runs._analysis.status import rank_status
 from stepscope.runs._schema import notes
@@ -19,6 +22,16 @@ _TIMED_OUT = re.compile(
 def timed_out(rank: Rank) -> bool:
     """Whether it gave up waiting in a collective."""
     return bool(rank.exit.raised and _TIMED_OUT.search(rank.exit.raised.message))
+
+
+def died_in_a_collective(run: Run, rank: Rank) -> bool:
+    """Whether it was the backend that ended it: on a mismatch, or by its watchdog's abort."""
+    found = divergence(run)
+    is_aborted = rank.exit.returncode == -signal.SIGABRT
+    if found is None or not (is_aborted or is_echo(run, rank)):
+        return False
+    has_waited = is_aborted and rank in found.waiting and rank.quiet_s > thresholds.STUCK_S
+    return bool(found.others) or has_waited
 
 
 def first_to_die(run: Run) -> Rank | None:

@@ -10,6 +10,7 @@ from stepscope.runs._schema import notes
 from stepscope.runs._schema.stacks import LEFT_LOOP, WAITING
 
 NEEDS = ("updates", "stacks")
+_SHOW_SLOW_PHASES = ("checkpoints", "fetches", "eval mode", "loop")
 
 
 def _timeout_s(run: Run) -> float:
@@ -26,6 +27,8 @@ def _timeout_s(run: Run) -> float:
 
 def _may_take_long(rank: Rank) -> bool:
     if not len(rank.steps) or rank.phase == "checkpoint":
+        return True
+    if any(lost.name in _SHOW_SLOW_PHASES for lost in rank.noted(notes.Lost)):
         return True
     left_loop = bool(rank.stack and rank.stack.flags & LEFT_LOOP)
     return left_loop and rank.phase != "data" and not is_waiting(rank)

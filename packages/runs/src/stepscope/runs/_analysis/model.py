@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,6 +116,46 @@ class Failure:
     message: str
     stack: Stack
     phase: str
+    unused_parameters: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DeadWorker:
+    """A loader's worker whose death made its rank raise."""
+
+    pid: int
+    signal: int | None
+    """Known only if faulthandler wrote its stack."""
+    stack: Stack | None
+    """At that signal, and else where it was last sampled."""
+    memory: Rows
+
+
+@dataclass(frozen=True)
+class DeadThread:
+    """A thread that an exception ended while the training went on."""
+
+    name: str
+    message: str
+    stack: Stack
+
+
+class Collective(NamedTuple):
+    """One that a rank entered. It has no dtype or elements where ranks need not agree on them."""
+
+    number: int
+    operation: str
+    dtype: str
+    elements: int
+    line: Frame | None
+
+
+@dataclass(frozen=True)
+class GroupProgress:
+    """A process group's global ranks, and the collectives that one rank entered last, in order."""
+
+    members: Sequence[int]
+    entered: Sequence[Collective]
 
 
 @dataclass(frozen=True)
@@ -141,6 +181,8 @@ class ExitState:
     """Negative for a signal."""
     raised: Failure | None
     fatal_stack: Stack | None
+    exit_stack: Stack | None
+    """Of its call of `sys.exit`."""
     died_at: int | None
     """When its supervisor saw it go. Comparable only with others on its host."""
 
@@ -164,6 +206,9 @@ class Rank:
     notes: Mapping[type, Sequence[Any]]
     compiles: Sequence[Compilation]
     device_timed: bool
+    groups: Mapping[str, GroupProgress]
+    dead_worker: DeadWorker | None
+    dead_threads: Sequence[DeadThread]
     exit: ExitState
     phase: str
     """Its latest."""
@@ -288,8 +333,6 @@ class Finding:
     line: Frame | None = None
     lost_s: float = 0.0
     evidence: Mapping[str, object] = field(default_factory=dict)
-    steps: NDArray[np.uint32] | None = None
-    """The numbers of the steps that it is about, if it is not about all of them."""
     misplaced_share: float = 0.0
     """The share of a step that was counted as forward, and that this shows to be other work."""
 

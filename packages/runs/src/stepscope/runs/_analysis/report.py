@@ -8,6 +8,7 @@ import numpy as np
 from stepscope.runs._analysis.caveats import caveats
 from stepscope.runs._analysis.diagnose import Diagnosis
 from stepscope.runs._analysis.model import Finding, Rank, Run, culprit_of, locate
+from stepscope.runs._analysis.wording import listed
 from stepscope.runs._schema import notes
 from stepscope.runs._schema.phases import FORWARD, OTHER, STEP_PHASES
 
@@ -75,9 +76,21 @@ def finding_as_json(finding: Finding) -> Report:
     }
 
 
-def rank_stacks(evidence: Report) -> list[Report]:
-    """The ranks that a finding's evidence gives with their stacks, for renderers to list."""
-    return [each for each in evidence.get("ranks", ()) if isinstance(each, dict)]
+def rank_stacks(evidence: Report) -> list[tuple[str, list[str]]]:
+    """A title and a stack for each set of ranks that a finding's evidence has in the same place."""
+    groups: dict[tuple[Any, ...], list[Report]] = {}
+    for each in evidence.get("ranks", ()):
+        if isinstance(each, dict):
+            place = each["step"], each["phase"], each["waiting"], each["location"]
+            groups.setdefault(place, []).append(each)
+    return [
+        (
+            f"{listed('rank', [each['rank'] for each in ranks])}: step {step}, {phase}"
+            + ", waiting" * waiting,
+            ranks[0]["stack"],
+        )
+        for (step, phase, waiting, _), ranks in groups.items()
+    ]
 
 
 def pictures_of(report: Report) -> set[str]:

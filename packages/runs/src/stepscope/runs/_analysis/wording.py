@@ -35,11 +35,7 @@ def size(count: float) -> str:
 
 def listed(noun: str, numbers: Sequence[int]) -> str:
     """Such as "rank 1", "ranks 0 and 2" or "steps 1, 2, 3 and 40 more"."""
-    if len(numbers) == 1:
-        return f"{noun} {numbers[0]}"
-    shown = numbers[:_MOST_LISTED] if len(numbers) > _MOST_LISTED else numbers[:-1]
-    rest = f"{len(numbers) - _MOST_LISTED} more" if len(numbers) > _MOST_LISTED else numbers[-1]
-    return f"{noun}s {', '.join(map(str, shown))} and {rest}"
+    return f"{noun}{'s' * (len(numbers) != 1)} {named([*map(str, numbers)])}"
 
 
 def ranks_with_verb(numbers: Sequence[int], singular: str, plural: str) -> str:
@@ -62,3 +58,17 @@ def in_phase(phase: int, line: Frame | None) -> str:
 
 def how_often(count: int, steps: int) -> str:
     return "a step" if count > 0.9 * steps else f"in {count} of {steps} steps"
+
+
+def headline(message: str) -> str:
+    """An exception's message in one line. One from another process ends with its cause."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()] or [""]
+    quotes = "Traceback (most recent call last)" in message or lines[-1].startswith("SyntaxError")
+    return (lines[-1] if quotes else lines[0])[:300].rstrip(".")
+
+
+def named(names: Sequence[str]) -> str:
+    """Such as "a, b and c" or "a, b, c and 40 more"."""
+    shown = names[:_MOST_LISTED] if len(names) > _MOST_LISTED else names[:-1]
+    rest = f"{len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else names[-1]
+    return f"{', '.join(shown)} and {rest}" if shown else rest

@@ -73,9 +73,15 @@ def _bind(wrapper: Function, instance: object, owner: object = None) -> Function
     return (functools.partial if compilers.is_tracing() else MethodType)(wrapper, instance)
 
 
+def _attribute_of_original(wrapper: Function, name: str) -> object:
+    """Such as `__code__`, by which `inspect` knows a function."""
+    return getattr(vars(wrapper).get("__wrapped__"), name)
+
+
 def _pass_for_a_function(span_type: Any) -> None:
     """Like a function, the native wrapper binds as a method, and pickles by its name."""
     span_type.__get__ = _bind
+    span_type.__getattr__ = _attribute_of_original
     span_type.__reduce__ = lambda wrapper: wrapper.__qualname__
     span_type.__repr__ = lambda wrapper: repr(wrapper.__wrapped__)
 

@@ -4,14 +4,21 @@ import re
 import sys
 import traceback
 
-from stepscope.runs._capture.adapters.torch.errors import exit_codes_of_children
-from stepscope.runs._capture.sampling.stacks import is_worker_entry, summarize_calls
+from stepscope.runs._capture.adapters.torch.errors import exit_codes_of_children, unused_parameters
+from stepscope.runs._capture.sampling.stacks import (
+    Calls,
+    calls_of,
+    is_worker_entry,
+    summarize_calls,
+)
 from stepscope.runs._capture.training import Training
-from stepscope.runs._schema.notes import Exited, Raised
+from stepscope.runs._schema.notes import Exited, Raised, ThreadDied
 from stepscope.runs._schema.phases import PHASES
+from stepscope.runs._schema.stacks import Frame
 
 _QUOTED_CALL = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 _LONGEST_MESSAGE = 4000
+_MOST_THREAD_DEATHS = 16
 
 
 def uncaught_exception() -> BaseException | None:
@@ -29,12 +36,29 @@ def _identity_of(error: BaseException) -> tuple[int, str]:
     return id(error), type(error).__name__
 
 
+def _describe(error: BaseException) -> tuple[str, list[Frame], int]:
+    """Its message, its frames and their flags."""
+    message = "".join(traceback.format_exception_only(error)).strip()
+    calls = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        calls.append((error.filename, error.lineno, "<module>"))
+    # An exception from a DataLoader's worker or a spawned rank quotes its own traceback.
+    quoted = _QUOTED_CALL.findall(message)
+    calls += [(path, int(line), name) for path, line, name in quoted if not is_worker_entry(name)]
+    return message[-_LONGEST_MESSAGE:], *summarize_calls(reversed(calls))
+
+
 class Ending:
     """Writes the notes on how the process ended, with the phase that its exception came from."""
 
     def __init__(self, training: Training) -> None:
         self._training, self._wrote_exception = training, False
         self._last_error, self._last_error_phase = (0, ""), 0
+        self._exit: tuple[int, Calls] = 0, ()
+        self._thread_deaths = 0
 
     def saw(self, error: BaseException) -> None:
         """`error` is leaving a span, which will be over by the time that it ends the script."""
@@ -42,34 +66,33 @@ class Ending:
             phase = self._training.progress().intervals.phase
             self._last_error, self._last_error_phase = _identity_of(error), phase
 
+    def saw_exit(self) -> None:
+        """`sys.exit` is being called. The script may yet catch that, and go on."""
+        self._exit = self._training.progress().intervals.since, calls_of(sys._getframe())
+
+    def write_thread_death(self, name: str, error: BaseException) -> None:
+        self._thread_deaths += 1
+        if self._thread_deaths <= _MOST_THREAD_DEATHS:
+            message, frames, _ = _describe(error)
+            self._training.note(ThreadDied(name, message, frames))
+
     def write_exception(self, error: BaseException) -> None:
         if self._wrote_exception:
             return
         self._wrote_exception = True
-        message = "".join(traceback.format_exception_only(error)).strip()
-        calls = [
-            (frame.f_code.co_filename, line, frame.f_code.co_name)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ]
-        if isinstance(error, SyntaxError) and error.filename and error.lineno:
-            calls.append((error.filename, error.lineno, "<module>"))
-        # An exception from a DataLoader's worker or a spawned rank quotes its own traceback.
-        quoted = _QUOTED_CALL.findall(message)
-        calls += [
-            (path, int(line), name) for path, line, name in quoted if not is_worker_entry(name)
-        ]
-        frames, flags = summarize_calls(reversed(calls))
+        message, frames, flags = _describe(error)
         progress = self._training.progress()
         left_a_span = _identity_of(error) == self._last_error
         self._training.note(
             Raised(
                 type=type(error).__name__,
-                message=message[-_LONGEST_MESSAGE:],
+                message=message,
                 frames=frames,
                 flags=flags,
                 step=progress.step,
                 phase=PHASES[self._last_error_phase if left_a_span else progress.intervals.phase],
                 children=exit_codes_of_children(error),
+                unused_parameters=unused_parameters(error),
             )
         )
 
@@ -79,4 +102,8 @@ class Ending:
             error = error.__context__
         if error is not None and not isinstance(error, SystemExit):
             self.write_exception(error)
-        self._training.note(Exited(PHASES[self._training.progress().intervals.phase]))
+        intervals, (since, calls) = self._training.progress().intervals, self._exit
+        # A checkpoint on the way out is still part of that exit, and another step is not.
+        is_latest = since >= self._training.progress().last_step[1]
+        frames = summarize_calls(calls if is_latest else ())[0]
+        self._training.note(Exited(PHASES[intervals.phase], frames))

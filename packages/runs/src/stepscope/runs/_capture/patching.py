@@ -55,17 +55,31 @@ class Installer:
         """Call `before` and `after` around each call of `owner.name`."""
         return self._wrap(owner, name, lambda call: observed(call, self.guard, before, after))
 
-    def span(self, owner: object, name: str, begin: int, end: int, keyword: str = "self") -> None:
-        """Report each call of `owner.name` as a span. `keyword` names its first parameter, which is
-        the subject of `begin`. Its result is the subject of `end`. For a scaler's update, the
-        subject of both is the second parameter.
+    def span(
+        self,
+        owner: object,
+        name: str,
+        begin: int,
+        end: int,
+        keyword: str = "self",
+        *,
+        in_every_step: bool = False,
+    ) -> None:
+        """Report each call of `owner.name` as a span.
+
+        `keyword` names its first parameter, which is the subject of `begin`. Its result is the
+        subject of `end`. For a scaler's update, the subject of both is the second parameter. With
+        `in_every_step` the wrapper is faster, but `inspect.isfunction` is false of it.
         """
         failed = functools.partial(_end_failed_span, end)
-        self._wrap(
-            owner,
-            name,
-            lambda call: boundaries.span(call, self.guard, (begin, end), keyword, failed),
-        )
+
+        def wrap(original: Function) -> Function:
+            span = boundaries.span(original, self.guard, (begin, end), keyword, failed)
+            if in_every_step:
+                return span
+            return functools.update_wrapper(observed(span, self.guard), original)
+
+        self._wrap(owner, name, wrap)
 
     def _wrap(self, owner: object, name: str, wrap: Callable[[Function], Function]) -> Patch:
         original = getattr(owner, name)

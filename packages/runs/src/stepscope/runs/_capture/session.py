@@ -44,15 +44,13 @@ class Session:
     """
 
     def __init__(self, journal: Journal) -> None:
-        self.is_awake = self.is_worker = self._is_finished = False
-        self.training = Training(journal, self._progress)
+        self.is_awake = self._is_finished = False
         self._guard = Guard("steps", "the steps", self._stop_after)
         self._steps = StepRecorder(journal, self._on_progress)
+        self.training = Training(journal, self._progress, self._steps)
         self._probes = Schedule(PROBES, self.training, self._steps.set_due, self.report_loss)
         self.ending = Ending(self.training)
-        self._sampler = Sampler(
-            self.training, self._steps, self.ending, self._probes.tick, self.report_loss
-        )
+        self._sampler = Sampler(self.training, self.ending, self._probes.tick, self.report_loss)
         self._graph_counter: Callable[[], int] | None = None
         self._graph_guard = Guard("forward", "forward passes", self._stop_counting_graph)
 
@@ -79,7 +77,8 @@ class Session:
 
     def become_worker(self, name_worker: Callable[[], None]) -> None:
         """This is a DataLoader's worker: sample it, and take nothing in it for a step."""
-        self.is_worker = True
+        self.training.is_worker = True
+        self._probes.start(in_worker=True)
         self._sampler.start_in_worker(boundaries.thread_id(), name_worker)
 
     def count_graph_with(self, counter: Callable[[], int]) -> None:
@@ -104,7 +103,7 @@ class Session:
         if self.is_awake:
             Guard("exit", "how the process ended", self.report_loss).run(self.ending.write, error)
             self._guard.run(self._steps.finish, self._graph())
-            self._probes.finish()
+        self._probes.finish()
 
     def _start(self) -> None:
         self.training.note(Watching(os.environ.get(LAUNCH_VARIABLE), os.getcwd()))
@@ -152,7 +151,7 @@ class Session:
 
     def _adopt_thread(self, kind: int) -> bool:
         """Follow the calling thread, unless another is training. A prefetching thread is not."""
-        if self.is_worker:
+        if self.training.is_worker:
             return False
         if kind in _FETCHES:
             if self._steps.followed or threading.get_ident() != threading.main_thread().ident:

@@ -72,6 +72,12 @@ class StepRecorder:
         self._lane = threading.get_native_id(), threading.current_thread().name
         self._words[THREAD] = boundaries.thread_id()
 
+    def boundaries_from(self, first: int) -> list[Boundary]:
+        """Those numbered from `first` on, as far as the buffer still has them."""
+        return list(
+            layout.SLOT.iter_unpack(layout.slots_between(self._bytes, first, self.appended))
+        )
+
     def set_due(self, kind: int, due: int) -> None:
         """From the time `due`, boundaries of this kind go to the handler."""
         self._words[FIRST_DUE + kind] = due

@@ -3,7 +3,9 @@
 from typing import Any, Protocol
 
 from stepscope.core.plugin import Journal
+from stepscope.runs._capture.collectives import CollectiveLog
 from stepscope.runs._capture.sampling.loop import Loop
+from stepscope.runs._capture.step_recorder import StepRecorder
 from stepscope.runs._capture.steps.segmenter import Segmenter
 from stepscope.runs._schema import notes
 
@@ -38,11 +40,11 @@ class Progress(Protocol):
 class Training:
     """The training in this process, as far as it is known."""
 
-    def __init__(self, journal: Journal, progress: Progress) -> None:
-        self.journal, self.progress = journal, progress
+    def __init__(self, journal: Journal, progress: Progress, buffer: StepRecorder) -> None:
+        self.journal, self.progress, self.buffer = journal, progress, buffer
         self.device: DeviceClock | None = None
-        self.loop = Loop()
-        self.uses_torch = self.uses_scaler = self.is_distributed = False
+        self.loop, self.collectives = Loop(), CollectiveLog(journal)
+        self.uses_torch = self.uses_scaler = self.is_distributed = self.is_worker = False
         self.dumps_on_request = False
         """Whether SIGURG makes faulthandler write out the stacks."""
 

@@ -38,12 +38,13 @@ def _unescape(match: re.Match[str]) -> str:
     return chr(int(match[1][:digits], 16)) + match[1][digits:]
 
 
-def fatal_signal(process: Process) -> tuple[int, Stack] | None:
+def fatal_signal(process: Process, rank: Process) -> tuple[int, Stack] | None:
+    """Paths are shortened as those of `rank` are."""
     text = _text(process)
     for words, number in _SIGNALS.items():
         if (at := text.find(f"Fatal Python error: {words}")) >= 0:
             calls = re.search(_CALLS, text[at:])
-            return int(number), _stack(process, calls[1] if calls else "")
+            return int(number), _stack(rank, calls[1] if calls else "")
     return None
 
 

@@ -10,13 +10,23 @@ from typing import Any
 
 from stepscope.core import Process, Recording
 from stepscope.runs import _thresholds as thresholds
-from stepscope.runs._analysis.model import Compilation, ExitState, Failure, Launch, Rank, Run
+from stepscope.runs._analysis.model import (
+    Compilation,
+    DeadThread,
+    ExitState,
+    Failure,
+    Launch,
+    Rank,
+    Run,
+)
 from stepscope.runs._analysis.warmup import last_warmup_step
 from stepscope.runs._load import dumps, tables, unsaved
+from stepscope.runs._load.collectives import groups_of
 from stepscope.runs._load.last_progress import last_progress_of, with_stuck_worker
 from stepscope.runs._load.notes import has_note, notes_of, watching
 from stepscope.runs._load.ranks import choose_ranks
 from stepscope.runs._load.supervisor_log import SupervisorLog
+from stepscope.runs._load.workers import dead_worker, losses_of
 from stepscope.runs._schema import notes
 
 Track = Callable[[Sequence[Process]], Iterable[Process]]
@@ -24,7 +34,15 @@ Track = Callable[[Sequence[Process]], Iterable[Process]]
 _MOST_WORKERS = 64
 _ABSOLUTE_PATH = re.compile(r"(?<= )/\S.*\.py:\d+")
 # The model has these in another form.
-_CONVERTED_NOTES = (notes.SampledStack, notes.Compiled, notes.Raised)
+_CONVERTED_NOTES = (
+    notes.CollectiveSite,
+    notes.Compiled,
+    notes.GroupMembers,
+    notes.LatestCollectives,
+    notes.Raised,
+    notes.SampledStack,
+    notes.ThreadDied,
+)
 
 
 def load(recording: Recording, *, last: int | None = None, track: Track = iter) -> Run:
@@ -67,14 +85,15 @@ def _unless_it_went_on(launch: Launch, ranks: Sequence[Rank], log: SupervisorLog
 def _raised(process: Process) -> Failure | None:
     for note in notes_of(process, notes.Raised):
         stack = tables.stack_from(process, note.frames, note.flags)
-        return Failure(note.type, note.message, stack, note.phase)
+        return Failure(note.type, note.message, stack, note.phase, note.unused_parameters)
     return None
 
 
 def _exit_state(process: Process, log: SupervisorLog, launch: str | None) -> ExitState:
     key, alive = (process.host, process.pid), process.alive
-    fatal = None if alive else dumps.fatal_signal(process)
-    exited = has_note(process, notes.Exited)
+    fatal = None if alive else dumps.fatal_signal(process, process)
+    exits = notes_of(process, notes.Exited)
+    exited = bool(exits)
     ended = any(each.id == launch and each.returncode is not None for each in log.launches)
     known_dead = alive is False or (not alive and (ended or key in log.deaths or bool(fatal)))
     if alive is None and not known_dead and (path := process.path("samples.rows")):
@@ -86,6 +105,7 @@ def _exit_state(process: Process, log: SupervisorLog, launch: str | None) -> Exi
         returncode=log.returncodes.get(key, -fatal[0] if fatal else None),
         raised=_raised(process),
         fatal_stack=fatal[1] if fatal else None,
+        exit_stack=next((tables.stack_from(process, n.frames) for n in exits if n.frames), None),
         died_at=log.deaths.get(key),
     )
 
@@ -113,6 +133,9 @@ def _load_rank(
     if progress.phase in ("data", "validation") and progress.quiet_s > thresholds.STUCK_S:
         recent = tables.samples_of(newest_workers, process, last=thresholds.STUCK_SAMPLES)
         progress = with_stuck_worker(progress, recent)
+    needs_collectives = not log.all_succeeded and (
+        not state.running or progress.quiet_s > thresholds.STUCK_S
+    )
     working_from = int(steps.start[0]) if len(steps) else progress.last_seen
 
     return Rank(
@@ -131,6 +154,12 @@ def _load_rank(
         notes=_notes(process, newest_workers),
         compiles=_compilations(process),
         device_timed=device_timed,
+        groups=groups_of(process) if needs_collectives else {},
+        dead_worker=dead_worker(process, state.raised, newest_workers),
+        dead_threads=[
+            DeadThread(note.name, note.message, tables.stack_from(process, note.frames))
+            for note in notes_of(process, notes.ThreadDied)
+        ],
         exit=state,
         phase=progress.phase,
         quiet_s=progress.quiet_s,
@@ -158,10 +187,5 @@ def _notes(process: Process, workers: Sequence[Process]) -> dict[type, list[Any]
         )
         for note in found[notes.NanFound]
     ]
-    found[notes.Lost] += [
-        lost._replace(name="workers")
-        for worker in workers
-        for lost in notes_of(worker, notes.Lost)
-        if lost.name in ("workers", "stacks") and not has_note(worker, notes.Watching)
-    ]
+    found[notes.Lost] += losses_of(workers)
     return found

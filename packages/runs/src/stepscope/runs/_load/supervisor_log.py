@@ -35,6 +35,10 @@ class SupervisorLog:
 
         self._warnings = recording.warnings
 
+    @property
+    def all_succeeded(self) -> bool:
+        return bool(self.launches) and all(each.returncode == 0 for each in self.launches)
+
     def has_gaps(self, process: Process, launch: str | None) -> bool:
         """Whether the note of a clean exit could have been lost."""
         lost_launch = launch is not None and all(each.id != launch for each in self.launches)

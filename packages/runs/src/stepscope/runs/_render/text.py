@@ -128,12 +128,8 @@ def finding_text(finding: dict[str, Any]) -> RenderableType:
         parts.append(_indented(plain(finding["source"], "cyan"), by=4))
     if "story" in evidence:
         parts.append(_indented(_story(evidence["story"])))
-    for rank in rank_stacks(evidence)[:_MOST_RANKS]:
-        role = ", waiting" if rank["waiting"] else ""
-        parts.append(
-            Text(f"rank {rank['rank']}: step {rank['step']}, {rank['phase']}{role}", "bold")
-        )
-        parts.append(_indented(plain("\n".join(rank["stack"]) or "(no stack)", "dim")))
+    for place, stack in rank_stacks(evidence)[:_MOST_RANKS]:
+        parts += [plain(place, "bold"), _indented(plain("\n".join(stack) or "(no stack)", "dim"))]
     if command := evidence.get("command"):
         advice = plain(finding["advice"].removesuffix(command))
         return Group(title, _indented(*parts, advice), _unbroken(f"      {command}", "cyan"))

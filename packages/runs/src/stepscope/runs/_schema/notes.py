@@ -85,6 +85,8 @@ class Exited(NamedTuple):
     """The process reached its exit handlers, or the end of `monitor()`."""
 
     phase: str
+    frames: Frames = ()
+    """Of the call of `sys.exit`, if that ended it."""
 
 
 @_kind("lost")
@@ -174,6 +176,8 @@ class Raised(NamedTuple):
     step: int
     phase: str
     children: Mapping[Any, int]
+    unused_parameters: Sequence[str] = ()
+    """The names of those that DDP's error gives by their indices."""
 
 
 @_kind("search")
@@ -195,3 +199,39 @@ class NanFound(NamedTuple):
     options: Mapping[str, object]
     story: str
     picture: str | None
+
+
+@_kind("thread")
+class ThreadDied(NamedTuple):
+    """An exception ended a thread that does not train."""
+
+    name: str
+    message: str
+    frames: Frames
+
+
+@_kind("collective")
+class CollectiveSite(NamedTuple):
+    """A line that calls one kind of collective in one process group."""
+
+    id: int
+    operation: str
+    group: str
+    dtype: str
+    """Empty where the ranks need not agree on it."""
+    frames: Frames
+
+
+@_kind("members")
+class GroupMembers(NamedTuple):
+    """The global ranks of a process group."""
+
+    group: str
+    ranks: Sequence[int]
+
+
+@_kind("collectives")
+class LatestCollectives(NamedTuple):
+    """The slots of the ring of collectives, where the file system could not map it."""
+
+    slots: Sequence[Sequence[int]]

@@ -10,7 +10,7 @@ from stepscope.core import Process, Recording, read
 from stepscope.core.plugin import Journal
 from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._load.liveness import most_quiet_s
-from stepscope.runs._load.notes import notes_of
+from stepscope.runs._load.notes import has_note, notes_of
 from stepscope.runs._schema import notes
 
 _SHORTEST_PAUSE_S = 0.25
@@ -45,7 +45,11 @@ class HangMonitor:
         if now >= self._due and not self._journal.closed:
             work = time.process_time()
             recording = read(self._journal.directory)
-            here = [p for p in recording.processes if p.path("stacks") and p.alive]
+            here = [
+                p
+                for p in recording.processes
+                if p.path("stacks") and p.alive and has_note(p, notes.Watching)
+            ]
             for process in here:
                 found(process.pid)
             pause = (time.process_time() - work) * _PAUSE_PER_WORK

@@ -1,6 +1,7 @@
 """Passing on each signal that was meant for the child, exactly once."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from stepscope.runs._supervise.signal_listener import SignalListener
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _BROADCAST_S = 0.05  # A scheduler signals a job's processes one by one.
+_BROADCAST_LONGEST_S = 0.5  # What the listener had before that was another signal.
 
 
 def _named(*names: str) -> set[int]:
@@ -38,7 +40,7 @@ class Forwarder:
         self._ignored = {each for each in _HANDLED if signal.getsignal(each) == signal.SIG_IGN}
         self._handle(_HANDLED - self._ignored)
         self._listener: SignalListener | None = None
-        self._heard_early: set[int] = set()
+        self._heard_at: dict[int, float] | None = {}
         self._stop_signal: int | None = None
 
     def child_started(self) -> None:
@@ -49,11 +51,15 @@ class Forwarder:
 
     def forward(self, child: "subprocess.Popen[bytes]") -> set[int]:
         """Send on what has come since the last call. Returns those that may end the child."""
-        received = self._take_received()
+        if received := self._take_received():
+            time.sleep(_BROADCAST_S)
+            # A signal that came meanwhile is a repeat, or is judged in the next call.
+            later = [number for number in self._take_received() if number not in received]
+            self._received += later
+        self._ask_listener()
         if received:
-            broadcast = self._broadcast_among(received)
             for number in received:
-                if number not in broadcast:
+                if not self._has_reached_child(number):
                     child.send_signal(number)
                 if number in _STOPS | _named("SIGCONT"):
                     self._stop_signal = number if number in _STOPS else None
@@ -94,17 +100,17 @@ class Forwarder:
         received, self._received = self._received, []
         return list(dict.fromkeys(received))
 
-    def _broadcast_among(self, received: list[int]) -> set[int]:
-        """Which of these the child has had already."""
-        time.sleep(_BROADCAST_S)
+    def _ask_listener(self) -> None:
         heard = self._listener.take() if self._listener else None
-        if heard is None:  # The best guess is that these came from the terminal.
-            heard = _named("SIGINT", "SIGQUIT", "SIGWINCH") | _STOPS
-        # A signal that came meanwhile is a repeat, or is judged in the next call.
-        later = [number for number in self._take_received() if number not in received]
-        self._received += later
-        broadcast, self._heard_early = heard | self._heard_early, heard.intersection(later)
-        return broadcast
+        if heard is None:
+            self._heard_at = None
+        elif self._heard_at is not None:
+            self._heard_at |= dict.fromkeys(heard, time.monotonic())
+
+    def _has_reached_child(self, number: int) -> bool:
+        if self._heard_at is None:  # The best guess is that these came from the terminal.
+            return number in _named("SIGINT", "SIGQUIT", "SIGWINCH") | _STOPS
+        return time.monotonic() - self._heard_at.pop(number, -math.inf) < _BROADCAST_LONGEST_S
 
     def _handle(self, numbers: set[int]) -> None:
         for number in numbers:

@@ -7,10 +7,19 @@ from typing import NamedTuple
 
 from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._analysis.detector import Detector
-from stepscope.runs._analysis.failures import first_to_die, is_echo
-from stepscope.runs._analysis.model import Failure, Finding, Rank, Rows, Run, Stack, culprit_of
+from stepscope.runs._analysis.failures import died_in_a_collective, first_to_die, is_echo
+from stepscope.runs._analysis.model import (
+    DeadWorker,
+    Failure,
+    Finding,
+    Rank,
+    Rows,
+    Run,
+    Stack,
+    culprit_of,
+)
 from stepscope.runs._analysis.status import launch_status, rank_status, run_status
-from stepscope.runs._analysis.wording import at, listed, size, who
+from stepscope.runs._analysis.wording import at, headline, listed, named, size, who
 
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|by signal: Killed")
 _DEVICE_FAULT = re.compile(r"device-side assert|illegal memory access")
@@ -24,17 +33,12 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _headline(raised: Failure) -> str:
-    """An exception from a worker or a spawned rank ends with the original."""
-    lines = [line.strip() for line in raised.message.splitlines() if line.strip()] or [raised.type]
-    quotes = "Traceback (most recent call last)" in raised.message or raised.type == "SyntaxError"
-    return (lines[-1] if quotes else lines[0])[:300].rstrip(".")
-
-
 def _last_stack(rank: Rank) -> Stack | None:
     state = rank.exit
+    if rank.dead_worker and rank.dead_worker.stack:
+        return rank.dead_worker.stack
     if state.raised or state.exited:
-        return state.raised.stack if state.raised else None
+        return state.raised.stack if state.raised else state.exit_stack
     # It was killed by a signal. A single sample could be from a moment before.
     has_settled = len(rank.samples) and rank.samples.rows["quiet"][-1] > thresholds.CRASH_SETTLED_S
     return state.fatal_stack or (rank.stack if has_settled else None)
@@ -63,6 +67,23 @@ def _device_fault(run: Run, fault: str, evidence: dict[str, object]) -> _Cause:
     )
 
 
+def _worker(worker: DeadWorker, raised: Failure, evidence: dict[str, object]) -> _Cause:
+    """Its parent's exception is only the echo."""
+    evidence = evidence | {"worker_pid": worker.pid}
+    if worker.signal:
+        name = _signal_name(worker.signal)
+        advice = "Native code crashed there. Run with num_workers=0 to find the sample."
+        return _Cause(f"lost a DataLoader worker to {name}", advice, evidence | {"signal": name})
+    was_killed = "by signal: Killed" in raised.message
+    return _Cause(
+        f"lost a DataLoader worker{' to SIGKILL' * was_killed}",
+        "The out-of-memory killer does this. Look at dmesg, and at the worker's own output.",
+        evidence,
+        may_be_memory=True,
+        remark=" That line is where the worker was last seen." * bool(worker.stack),
+    )
+
+
 def _exception(run: Run, rank: Rank, raised: Failure) -> _Cause:
     is_memory = bool(_OUT_OF_MEMORY.search(raised.message))
     advice = "The traceback above, or in the job's log, has the rest."
@@ -71,9 +92,18 @@ def _exception(run: Run, rank: Rank, raised: Failure) -> _Cause:
     elif is_echo(run, rank):
         advice = "That error means that another rank stopped answering. Look there first."
     evidence: dict[str, object] = {"exception": raised.type, "message": raised.message}
+    if rank.dead_worker:
+        return _worker(rank.dead_worker, raised, evidence)
+    if unused := raised.unused_parameters:
+        return _Cause(
+            f"gave {named(unused)} no gradient in the step before, so DDP raised an error",
+            "Use every parameter in every step, or give DistributedDataParallel "
+            "find_unused_parameters=True.",
+            evidence | {"unused_parameters": list(unused)},
+        )
     if fault := _DEVICE_FAULT.search(raised.message):
         return _device_fault(run, fault[0], evidence)
-    return _Cause(f"raised {_headline(raised)},", advice, evidence, is_memory)
+    return _Cause(f"raised {headline(raised.message)},", advice, evidence, is_memory)
 
 
 def _signal(rank: Rank) -> _Cause:
@@ -110,11 +140,11 @@ def _readings(memory: Rows) -> list[dict[str, int]]:
     ]
 
 
-def _last_reading(memory: Rows) -> str:
+def _last_reading(subject: str, memory: Rows) -> str:
     for row in memory[-1:]:
         host = f"{size(row['host'])} on the host, which had {size(row['available'])} free"
         device = f", and {size(row['device'])} on its device" if row["device"] else ""
-        return f" It last held {host}{device}."
+        return f" {subject} last held {host}{device}."
     return ""
 
 
@@ -126,8 +156,9 @@ def _of_rank(run: Run, rank: Rank) -> Finding:
     summary = f"{who(run, rank.rank)} {cause.words} {when}{at(line)}.{cause.remark}"
     evidence = {"phase": rank.phase, "stack": stack.lines() if stack else [], **cause.evidence}
     if cause.may_be_memory:
-        evidence["memory"] = _readings(rank.memory)
-        summary += _last_reading(rank.memory)
+        holder = rank.dead_worker or rank
+        evidence["memory"] = _readings(holder.memory)
+        summary += _last_reading("It" if holder is rank else "The worker", holder.memory)
     later = [r.rank for r in run.ranks if r is not rank and rank_status(run, r) != "finished"]
     if later and not any(other.exit.running for other in run.ranks):
         summary += f" {listed('Rank', later)} ended too."
@@ -144,7 +175,7 @@ def _of_command(run: Run) -> Finding | None:
             line = None
             for raised in run.other_failures[-1:]:
                 line = next((frame for frame in raised.stack.frames if frame.is_user), None)
-                cause += f" after {_headline(raised)}{at(line)}"
+                cause += f" after {headline(raised.message)}{at(line)}"
             summary = f"The command {cause}."
             return Finding("crash", summary, _ITS_OUTPUT, line=line, evidence={"exit_code": code})
     return None
@@ -154,7 +185,8 @@ def find(run: Run) -> Iterator[Finding]:
     if run.found_nan:  # The search ended the run on purpose.
         return
     if dead := first_to_die(run):
-        yield _of_rank(run, dead)
+        if not died_in_a_collective(run, dead):  # That is a hang, however it ended.
+            yield _of_rank(run, dead)
     elif run_status(run, None) in ("failed", "killed") and (failure := _of_command(run)):
         yield failure
 

@@ -127,4 +127,6 @@ def find(run: Run) -> Iterator[Finding]:
             )
 
 
-DETECTOR = Detector("hot-spot", find, needs=("updates", "fetches", "forward", "backward", "stacks"))
+DETECTOR = Detector(
+    "hot-spot", find, needs=("updates", "fetches", "forward", "backward", "setup", "stacks")
+)

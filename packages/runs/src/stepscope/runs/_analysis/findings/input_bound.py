@@ -75,6 +75,4 @@ def find(run: Run) -> Iterator[Finding]:
     )
 
 
-DETECTOR = Detector(
-    "input-bound", find, needs=("updates", "fetches", "loader", "workers", "run queue")
-)
+DETECTOR = Detector("input-bound", find, needs=("updates", "fetches", "loader", "workers", "setup"))

@@ -88,4 +88,4 @@ def find(run: Run) -> Iterator[Finding]:
     )
 
 
-DETECTOR = Detector("non-finite", find, is_fatal=True)
+DETECTOR = Detector("non-finite", find, may_miss_without=("backward", "loss"), is_fatal=True)

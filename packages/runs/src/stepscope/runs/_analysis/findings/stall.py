@@ -10,6 +10,7 @@ import numpy as np
 from stepscope.runs import _thresholds as thresholds
 from stepscope.runs._analysis.aligned import AlignedSteps, is_long, judged_steps, usual_seconds
 from stepscope.runs._analysis.detector import Detector
+from stepscope.runs._analysis.findings import straggler
 from stepscope.runs._analysis.model import Finding, Rank, Run, Samples
 from stepscope.runs._analysis.wording import duration, in_phase, listed
 from stepscope.runs._schema.phases import BACKWARD, DATA, FORWARD, OTHER, STEP_PHASES
@@ -26,6 +27,8 @@ class _Stall(NamedTuple):
 
 def find(run: Run) -> Iterator[Finding]:
     steps, candidates, ordinary = judged_steps(run)
+    if found := straggler.DETECTOR.can_run_on(run) and straggler.with_held_up_steps(run):
+        candidates = candidates & ~found[1]
     if not candidates.any():
         return
     seconds = steps.seconds.max(axis=0)
@@ -106,10 +109,11 @@ def _describe(
         line=line,
         lost_s=sum(stall.extra for stall in stalls),
         evidence={"steps": numbers, "phase": STEP_PHASES[phase], "usual_ms": worst.usual * 1e3},
-        steps=np.array(numbers, np.uint32),
     )
 
 
 DETECTOR = Detector(
-    "stall", find, needs=("updates", "fetches", "checkpoints", "eval mode", "run queue", "stacks")
+    "stall",
+    find,
+    needs=("updates", "fetches", "checkpoints", "eval mode", "compilations", "setup", "stacks"),
 )

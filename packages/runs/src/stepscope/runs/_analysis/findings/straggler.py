@@ -5,6 +5,7 @@ phase they wait. So what is compared is each rank's own work: its phases, less t
 which stack samples found it communicating.
 """
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -50,21 +51,29 @@ def _working_shares(steps: AlignedSteps, index: int) -> NDArray[np.float32]:
     return shares
 
 
-def find(run: Run) -> Iterator[Finding]:
+@functools.lru_cache(maxsize=1)
+def with_held_up_steps(run: Run) -> tuple[Finding, NDArray[np.bool_]] | None:
+    """The finding, and which of the judged steps it explains. Those are no stalls."""
     steps = judged_steps(run).all
     if not run.is_coupled or len(steps.ranks) <= 1 or len(steps) < thresholds.LEAST_STEPS:
-        return
+        return None
     only_data = np.zeros((len(steps.ranks), len(STEP_PHASES)), np.float32)
     only_data[:, DATA] = 1
-    finding = None
+    found = None
     if not compares_data_only(run):
         shares = np.stack([_working_shares(steps, index) for index in range(len(steps.ranks))])
-        finding = _compare(steps, shares)
-    if finding := finding or _compare(steps, only_data):
-        yield finding
+        found = _compare(steps, shares)
+    return found or _compare(steps, only_data)
 
 
-def _compare(steps: AlignedSteps, shares: NDArray[np.float32]) -> Finding | None:
+def find(run: Run) -> Iterator[Finding]:
+    if found := with_held_up_steps(run):
+        yield found[0]
+
+
+def _compare(
+    steps: AlignedSteps, shares: NDArray[np.float32]
+) -> tuple[Finding, NDArray[np.bool_]] | None:
     own = np.stack([each.phases @ share for each, share in zip(steps.steps, shares, strict=True)])
     columns = np.arange(len(steps))
     slowest = own.argmax(axis=0)
@@ -103,7 +112,7 @@ def _compare(steps: AlignedSteps, shares: NDArray[np.float32]) -> Finding | None
     subject = f"Rank {steps.ranks[index].rank} holds up the others by"
     if rotates:
         subject = f"Taking turns, {listed('rank', guilty)} hold up the others by"
-    return Finding(
+    finding = Finding(
         "straggler",
         f"{subject} {delay} {when},{in_phase(phase, line)}.",
         _ADVICE.get(name, _UNEVEN_WORK),
@@ -117,13 +126,13 @@ def _compare(steps: AlignedSteps, shares: NDArray[np.float32]) -> Finding | None
             "steps_held_up": int(held.sum()),
             "ranks": guilty,
         },
-        steps=steps.steps[0].number[held],
     )
+    return finding, held
 
 
 DETECTOR = Detector(
     "straggler",
     find,
-    needs=("updates", "fetches", "backward", "groups", "run queue", "stacks"),
-    supersedes=("stall", "hot-spot"),
+    needs=("updates", "fetches", "backward", "groups", "setup", "stacks"),
+    supersedes=("hot-spot",),
 )

@@ -4,6 +4,7 @@ from stepscope.runs._capture.adapters import python, safetensors, transformers
 from stepscope.runs._capture.adapters.torch import (
     autograd,
     checkpoints,
+    collectives,
     compiler,
     data,
     groups,
@@ -20,6 +21,7 @@ HOOKS = [
     *modes.HOOKS,
     *checkpoints.HOOKS,
     *groups.HOOKS,
+    *collectives.HOOKS,
     *transformers.HOOKS,
     *safetensors.HOOKS,
 ]

@@ -1,6 +1,7 @@
 """Timing phases on an accelerator, with events that are read only once they have happened."""
 
 import collections
+import copy
 from typing import Any
 
 from stepscope.runs._capture.probes.probe import Probe
@@ -13,6 +14,7 @@ from stepscope.runs._schema.tables import TABLES
 
 _MOST_EVENTS = 4096  # that the device has yet to reach; past this, steps go untimed
 _COLLECT_EVERY = 64  # boundaries, within a long step or a validation
+_TAKES_NO_TIME = object()
 
 
 class DeviceProbe(Probe):
@@ -29,7 +31,7 @@ class DeviceProbe(Probe):
         self._pending: collections.deque[tuple[Boundary, Any]] = collections.deque()
         self._segmenter: Segmenter | None = None
         self._last_event: Any = None
-        self._events = self._time = 0
+        self._taken = self._time = 0
         self._offset = 0  # From the device's time to the host's.
         self._backlogs: dict[int, int] = {}
         self._untimed: set[int] = set()
@@ -40,18 +42,22 @@ class DeviceProbe(Probe):
         if clock is None:
             self.stop_listening([kinds.BEGIN_BACKWARD])
             return
-        if self._segmenter is None:
-            self._segmenter = Segmenter(0, self.training.progress().completed)
+        buffer = self.training.buffer
+        if self._segmenter is None:  # It goes on from where the host's is, with the same numbers.
+            self._segmenter = copy.deepcopy(self.training.progress())
+            self._untimed.add(self._segmenter.step)
+            self._taken, self._time = buffer.appended, boundary[2]
             self.listen(kinds.KINDS)
-        if clock.is_capturing():
-            self._pending.append((boundary, None))
+            self._last_event = None if clock.is_capturing() else self._stamp(clock, boundary[0])
             return
-        if boundary[0] == kinds.BEGIN_BACKWARD:  # A loader may fetch under a stream of its own.
-            clock.follow_stream()
-        event = clock.stamp() if self._events < _MOST_EVENTS else None
-        self._events += event is not None
-        self._pending.append((boundary, event))
-        if boundary[0] in kinds.STEP_ENDS or len(self._pending) % _COLLECT_EVERY == 0:
+        is_capturing = clock.is_capturing()
+        event = None if is_capturing else self._stamp(clock, boundary[0])
+        # Finalisers, probes and autograd's threads append boundaries too, which get no event.
+        for each in buffer.boundaries_from(self._taken):
+            self._pending.append((each, event if each == boundary else _TAKES_NO_TIME))
+            self._taken += 1
+        is_due = boundary[0] in kinds.STEP_ENDS or len(self._pending) >= _COLLECT_EVERY
+        if is_due and not is_capturing:
             self._collect(clock, self._segmenter, keep=1)
 
     def finish(self) -> None:
@@ -61,20 +67,27 @@ class DeviceProbe(Probe):
         if not clock.is_capturing():
             self._collect(clock, self._segmenter, keep=0)
         for event in (self._last_event, *(event for _, event in self._pending)):
-            if event is not None:
+            if event not in (None, _TAKES_NO_TIME):
                 clock.recycle(event)
         self._segmenter = None
+
+    def _stamp(self, clock: DeviceClock, kind: int) -> Any:
+        if kind == kinds.BEGIN_BACKWARD:  # A loader may fetch under a stream of its own.
+            clock.follow_stream()
+        return clock.stamp() if len(self._pending) < _MOST_EVENTS else None
 
     def _collect(self, clock: DeviceClock, segmenter: Segmenter, *, keep: int) -> None:
         """`keep` steps are held back, since a second optimizer may yet add to the last."""
         pending = self._pending
-        while pending and (pending[0][1] is None or pending[0][1].query()):
+        while pending and (pending[0][1] in (None, _TAKES_NO_TIME) or pending[0][1].query()):
             (kind, key, queued_at, graph), event = pending.popleft()
+            if event is _TAKES_NO_TIME:
+                segmenter.feed([(kind, key, self._time, graph)])
+                continue
             previous, self._last_event = self._last_event, event
             is_timed = previous is not None and event is not None
             # Time must advance, because the segmenter tells a fetch from none by its duration.
             self._time += max(round(previous.elapsed_time(event) * 1e6), 1) if is_timed else 1
-            self._events -= event is not None
             if previous is not None:
                 clock.recycle(previous)
             segmenter.feed([(kind, key, self._time, graph)])

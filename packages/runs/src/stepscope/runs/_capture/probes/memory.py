@@ -34,6 +34,7 @@ class MemoryProbe(Probe):
     """Writes the table `memory`. A reading is 0 where it cannot be had."""
 
     name, description = "memory", "the memory"
+    runs_in_workers = True
 
     def start(self) -> None:
         self._append = self.training.journal.table("memory", TABLES["memory"])

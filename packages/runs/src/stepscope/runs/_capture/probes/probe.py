@@ -18,6 +18,8 @@ class Probe:
 
     name: ClassVar[str]
     description: ClassVar[str]
+    runs_in_workers: ClassVar[bool] = False
+    """Whether a loader's workers have it too. They have no boundaries."""
 
     def __init__(self, training: Training, schedule: Callable[["Probe", int, int], None]) -> None:
         self.training, self._schedule = training, schedule

@@ -1,5 +1,6 @@
 """Every probe. Those that listen to the same boundary from their start are called in this order."""
 
+from stepscope.runs._capture.probes.collectives import CollectivesProbe
 from stepscope.runs._capture.probes.device import DeviceProbe
 from stepscope.runs._capture.probes.fatal_signals import FatalSignalProbe
 from stepscope.runs._capture.probes.loader import LoaderProbe
@@ -22,5 +23,6 @@ PROBES: list[type[Probe]] = [
     LoopProbe,
     RunQueueProbe,
     MemoryProbe,
+    CollectivesProbe,
     NvtxProbe,
 ]

@@ -3,6 +3,7 @@
 import os
 import time
 
+from stepscope.core.plugin import is_from_signal_handler
 from stepscope.runs._capture import boundaries
 from stepscope.runs._capture.probes.probe import Probe
 from stepscope.runs._schema.boundaries import STEP_ENDS, WAITED_FOR_CORE
@@ -34,7 +35,12 @@ class RunQueueProbe(Probe):
     def before(self, kind: int, subject: object) -> None:
         pause = _DISTRIBUTED_PAUSE_NS if self.training.is_distributed else _PAUSE_NS
         self.listen(STEP_ENDS, since=time.monotonic_ns() + pause)
-        thread, total = boundaries.thread_id(), total_wait()
+        try:
+            thread, total = boundaries.thread_id(), total_wait()
+        except OSError as error:  # The script is at its limit of open files, perhaps not for long.
+            if is_from_signal_handler(error):
+                raise
+            return
         if thread == self._thread and total > self._total:
             boundaries.append(WAITED_FOR_CORE, 0, total - self._total)
         self._thread, self._total = thread, total

@@ -25,6 +25,7 @@ class Schedule:
         self._set_due, self._on_loss = set_due, on_loss
         self._listeners: dict[int, dict[Probe, int]] = {kind: {} for kind in KINDS}
         self._guards: dict[Probe, Guard] = {}
+        self._started: list[Probe] = []
         for probe_type in probe_types:
             probe = probe_type(training, self._listen)
             lost = functools.partial(self._drop, probe)
@@ -34,7 +35,8 @@ class Schedule:
         listeners = self._listeners[kind].items()
         return [(probe, self._guards[probe]) for probe, since in listeners if since <= now]
 
-    def start(self) -> None:
+    def start(self, *, in_worker: bool = False) -> None:
+        self._started = [each for each in self._guards if each.runs_in_workers or not in_worker]
         self._call_each("start")
 
     def on_progress(self, steps: Sequence[Step], training_passes: Sequence[int]) -> None:
@@ -47,9 +49,9 @@ class Schedule:
         self._call_each("finish")
 
     def _call_each(self, method: str, *arguments: Any) -> None:
-        for probe, guard in self._guards.items():
+        for probe in self._started:
             if getattr(type(probe), method) is not getattr(Probe, method):
-                guard.run(getattr(probe, method), *arguments)
+                self._guards[probe].run(getattr(probe, method), *arguments)
 
     def _listen(self, probe: Probe, kind: int, since: int) -> None:
         listeners = self._listeners[kind]

@@ -13,7 +13,6 @@ from stepscope.runs._capture.ending import Ending, uncaught_exception
 from stepscope.runs._capture.guard import Guard
 from stepscope.runs._capture.sampling.stack_table import StackTable
 from stepscope.runs._capture.sampling.stacks import Calls, calls_of_thread, is_fetching
-from stepscope.runs._capture.step_recorder import StepRecorder
 from stepscope.runs._capture.training import Training
 from stepscope.runs._schema.notes import Lost, SamplerStarted
 from stepscope.runs._schema.phases import DATA, STARTUP
@@ -33,12 +32,11 @@ class Sampler:
     def __init__(
         self,
         training: Training,
-        steps: StepRecorder,
         ending: Ending,
         on_tick: Callable[[int], None],
         on_loss: Callable[[Lost], None],
     ) -> None:
-        self._training, self._steps, self._ending, self._on_tick = training, steps, ending, on_tick
+        self._training, self._ending, self._on_tick = training, ending, on_tick
         self._guard = Guard("stacks", "the stack", on_loss)
         self._stacks = StackTable(training)
         self._append = training.journal.table("samples", TABLES["samples"])
@@ -70,13 +68,12 @@ class Sampler:
             if stopping.wait(self._pause()):
                 return
             self._guard.run(self._sample, stopping)
-            if not self._is_worker:
-                if self._guard.is_lost:
-                    self._training.progress()
-                self._on_tick(time.monotonic_ns())
+            if self._guard.is_lost:
+                self._training.progress()
+            self._on_tick(time.monotonic_ns())
 
     def _pause(self) -> float:
-        if self._steps.segmenter.intervals.phase == STARTUP and not self._is_worker:
+        if self._training.buffer.segmenter.intervals.phase == STARTUP and not self._is_worker:
             return _STARTUP_PAUSE_S
         return _EARLY_PAUSE_S if self._count < _EARLY_SAMPLES else _PAUSE_S
 
@@ -100,7 +97,7 @@ class Sampler:
         try:
             if stopping.wait(self._random.uniform(0, _JITTER_S)):
                 return None
-            return self._steps.appended, calls_of_thread(self._thread)
+            return self._training.buffer.appended, calls_of_thread(self._thread)
         finally:
             if sys.getswitchinterval() == quick:  # Else the script has just set its own.
                 sys.setswitchinterval(usual + 1e-7)  # It is truncated to whole microseconds.

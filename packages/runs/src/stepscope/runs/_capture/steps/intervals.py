@@ -5,8 +5,6 @@ Fetches, backward passes and checkpoints are spans, whose phase is known. A gap 
 is known only when the gap ends. Until then it is taken for what it was in the step before.
 """
 
-import collections
-
 from stepscope.runs._schema.phases import DATA, FORWARD, OTHER, STARTUP
 
 _MOST_REMEMBERED = 256  # intervals of one step, and steps that follow different optimizers
@@ -14,8 +12,6 @@ _MOST_REMEMBERED = 256  # intervals of one step, and steps that follow different
 Interval = tuple[int, int]  # its start and its phase
 PhaseChange = tuple[int | None, int]
 """When a phase began, and which. With no time, it corrects the phase that began last."""
-
-_discard = collections.deque[Interval](maxlen=0).append
 
 
 class Intervals:
@@ -32,7 +28,6 @@ class Intervals:
         self.graph = 0
         self._last_span = OTHER
         self._log: list[Interval] = []
-        self._record = _discard
         self._shown_as: int | None = STARTUP
         self._announced: int | None = None  # What the open interval was taken as.
         self._taken = self._step_start = 0  # Positions in the log.
@@ -58,7 +53,8 @@ class Intervals:
         since = self.since
         self.spent[phase] += time - since
         self.since, self.span, self._last_span = time, None, phase
-        self._record((since, phase))
+        if self._shown_as is None:
+            self._log.append((since, phase))
 
     def close_gap(self, time: int, graph: int, before_backward: bool = False) -> None:
         # After a backward pass, `total += loss` grows the graph too, and is no forward pass.
@@ -69,14 +65,15 @@ class Intervals:
         since = self.since
         self.spent[phase] += time - since
         self.since, self._last_span = time, OTHER
-        self._record((since, phase))
+        if self._shown_as is None:
+            self._log.append((since, phase))
 
     def show_as(self, phase: int | None) -> None:
         """Show the open interval and all that follow as one of this phase, or with None, as they
         are. Their time is counted as ever.
         """
         if phase != self._shown_as:
-            self._shown_as, self._record = phase, self._log.append if phase is None else _discard
+            self._shown_as = phase
             if phase is not None:
                 self._log.append((self.since, phase))
 

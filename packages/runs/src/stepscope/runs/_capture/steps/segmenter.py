@@ -154,6 +154,9 @@ class Segmenter:
                 self._begin_training(time, graph)
             else:
                 intervals.close_gap(time, graph)
+            if intervals.idle == OPTIMIZER:  # The last update raised, at a time that is not known.
+                self._spent[OTHER] += self._spent[OPTIMIZER]
+                self._spent[OPTIMIZER] = 0
             self._has_batch, intervals.idle = False, OPTIMIZER
         elif (
             intervals.span == BACKWARD

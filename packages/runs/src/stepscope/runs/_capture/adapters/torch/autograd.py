@@ -18,7 +18,9 @@ def _note_version(torch: Any, installer: Installer) -> None:
 
 
 def _hook_backward(torch: Any, installer: Installer) -> None:
-    installer.span(torch.autograd, "backward", BEGIN_BACKWARD, END_BACKWARD, keyword="tensors")
+    installer.span(
+        torch.autograd, "backward", BEGIN_BACKWARD, END_BACKWARD, "tensors", in_every_step=True
+    )
     keep_scriptable(torch, torch.autograd.backward, installer)
 
 

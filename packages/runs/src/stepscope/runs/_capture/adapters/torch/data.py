@@ -10,7 +10,13 @@ from stepscope.runs._schema import boundaries as kinds
 
 def _hook_fetches(torch: Any, installer: Installer) -> None:
     loaders = torch.utils.data.dataloader
-    installer.span(loaders._BaseDataLoaderIter, "__next__", kinds.BEGIN_FETCH, kinds.END_FETCH)
+    installer.span(
+        loaders._BaseDataLoaderIter,
+        "__next__",
+        kinds.BEGIN_FETCH,
+        kinds.END_FETCH,
+        in_every_step=True,
+    )
     installer.span(loaders.DataLoader, "__iter__", kinds.BEGIN_NEW_ITERATOR, kinds.END_NEW_ITERATOR)
 
 
@@ -27,7 +33,9 @@ def _worker_started(call: Call) -> None:
 
 
 def _hook_workers(torch: Any, installer: Installer) -> None:
-    installer.observe(torch.utils.data._utils.worker, "_worker_loop", before=_worker_started)
+    # It is a worker's first act. Our handlers for fatal signals come after torch's, and call those.
+    handling = torch.utils.data._utils.signal_handling
+    installer.observe(handling, "_set_worker_signal_handlers", after=_worker_started)
 
 
 HOOKS = [

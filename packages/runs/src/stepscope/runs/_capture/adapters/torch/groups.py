@@ -11,7 +11,7 @@ from stepscope.runs._schema.notes import JoinedGroup
 def _note_group(session: Session) -> None:
     import torch.distributed as distributed
 
-    if distributed.is_initialized() and not session.is_worker:
+    if distributed.is_initialized() and not session.training.is_worker:
         session.wake()
         training, place = session.training, (distributed.get_rank(), distributed.get_world_size())
         training.journal.note("process", rank=place[0], world_size=place[1], worker=False)

@@ -40,13 +40,24 @@ def _hook_updates(torch: Any, installer: Installer) -> None:
 
 
 def _hook_scaler(torch: Any, installer: Installer) -> None:
+    is_seen = False
+
     def scaling(call: Call) -> None:
-        if call.args[0].is_enabled():
+        nonlocal is_seen  # The script may have kept the wrapper.
+        if not is_seen and call.args[0].is_enabled():
+            is_seen = True
             patch.undo()
             installer.when_awake(_note_scaler)
 
     # A scaler that skips an update calls no optimizer, and that is still a step.
-    installer.span(torch.amp.GradScaler, "step", BEGIN_SCALED_UPDATE, END_UPDATE, "optimizer")
+    installer.span(
+        torch.amp.GradScaler,
+        "step",
+        BEGIN_SCALED_UPDATE,
+        END_UPDATE,
+        "optimizer",
+        in_every_step=True,
+    )
     patch = installer.observe(torch.amp.GradScaler, "scale", before=scaling)
 
 
