@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from stepscope.core.plugin import is_from_signal_handler
 from stepscope.progress._meter import warn_once
 from stepscope.progress._values import Reading, flatten, is_array, is_plain
 
@@ -23,6 +24,8 @@ class Latest:
             try:
                 found = list(flatten(name, self.unread.pop(name), is_array, _describe))
             except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
                 found = [(name, "?")]
                 warn_once(f"The bar cannot read {name!r}: {error!r}", self._said)
             self._readings[name] = found

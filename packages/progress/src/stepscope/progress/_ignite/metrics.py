@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from ignite.engine import State
 
+from stepscope.core.plugin import is_from_signal_handler
 from stepscope.progress._meter import warn_once
 from stepscope.progress._values import Reading, flatten
 
@@ -45,6 +46,8 @@ class Metrics:
             for name, value in self._gather(state, output, problems).items():
                 readings.update(flatten(str(name), value, torch.is_tensor, _refusing(problems)))
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             problems.append(f"The bar cannot read its metrics: {error!r}")
         for problem in problems:
             warn_once(problem, self._said)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from stepscope.core import StepscopeError, get_logger
-from stepscope.core.plugin import Patch
+from stepscope.core.plugin import Patch, is_from_signal_handler
 from stepscope.tracker._torch import internals
 from stepscope.tracker._torch.compiled_calls import keep_modes_past_return
 from stepscope.tracker._torch.recorder import Recorder
@@ -92,6 +92,9 @@ class Capture(internals.DispatchMode):
                 return work(*arguments)
         except Exception as error:
             get_logger("tracker").warning("Tracking has stopped, after an error", exc_info=True)
+            if is_from_signal_handler(error):  # It is the program's, though it cut the work short.
+                self.failure = StepscopeError(f"a signal handler raised {error!r}")
+                raise
             self.failure = error.with_traceback(None)  # Its frames hold tensors.
             return None
 
