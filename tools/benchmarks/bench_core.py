@@ -2,6 +2,7 @@
 
 The best of 15 rounds of 200,000 pairs, less the empty loop, taking turns with nvtx, which has no
 tool attached. The recording is on the local disk. Imports are the best of 15 fresh interpreters.
+`import stepscope` loads no package until one of its names is used.
 """
 
 import tempfile
@@ -49,11 +50,11 @@ def run() -> Iterator[Row]:
     )
     logging = import_seconds("logging")
     for module, limit_ms in (("stepscope.core", 15), ("stepscope", 20)):
-        extra_ms = (import_seconds(module) - logging) * 1e3
+        seconds = import_seconds(module)
         yield Row(
             f"`import {module}`",
-            f"{extra_ms:+.1f} ms",
-            f"`import logging`: {logging * 1e3:.1f} ms",
-            f"at most +{limit_ms} ms",
-            extra_ms <= limit_ms,
+            f"{seconds * 1e3:.0f} ms",
+            f"`import logging`: {logging * 1e3:.0f} ms",
+            f"at most {limit_ms} ms more",
+            (seconds - logging) * 1e3 <= limit_ms,
         )

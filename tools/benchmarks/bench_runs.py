@@ -27,6 +27,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -135,7 +136,8 @@ def long_steps() -> Iterator[Row]:
 
 
 def collectives() -> Iterator[Row]:
-    distributed, x = torch.distributed, torch.ones(1)
+    distributed: Any = torch.distributed
+    x = torch.ones(1)
 
     def reduce(count: int) -> float:
         start = time.perf_counter()
