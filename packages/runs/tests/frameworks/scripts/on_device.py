@@ -82,9 +82,7 @@ if "RANK" in os.environ:
     dist.init_process_group({"simgpu": "simccl", "cuda": "nccl"}[kind], timeout=timeout)
     model = nn.parallel.DistributedDataParallel(model, device_ids=[rank])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-loader = torch.utils.data.DataLoader(
-    Samples(), num_workers="workers" in words, pin_memory="workers" not in words
-)
+loader = torch.utils.data.DataLoader(Samples(), num_workers="workers" in words, pin_memory=True)
 
 step = 0
 if "backlog" in words:  # Whatever waits for the device in the loop now waits for this.

@@ -85,10 +85,15 @@ def calls_of_thread(thread: int) -> Calls:
     its outermost frame, which is not one that Python or Stepscope starts a thread with.
     """
     frames = sys._current_frames()
-    calls = calls_of(frames.pop(thread, None))
-    if calls and _is_in(calls[0][0], _RULES.backward_engine):
-        frames.pop(threading.main_thread().ident or 0, None)
-        for others in map(calls_of, frames.values()):
-            if others[-1][0] not in _THREAD_STARTERS:
-                return others + calls
-    return calls
+    try:
+        calls = calls_of(frames.pop(thread, None))
+        if calls and _is_in(calls[0][0], _RULES.backward_engine):
+            frames.pop(threading.main_thread().ident or 0, None)
+            for others in map(calls_of, frames.values()):
+                if others[-1][0] not in _THREAD_STARTERS:
+                    return others + calls
+        return calls
+    finally:
+        # This function's own frame is among them. That cycle would leave every thread's tensors to
+        # the collector, and a forked worker aborts if it collects a pinned batch.
+        frames.clear()
