@@ -324,13 +324,15 @@ def test_no_time_limit_is_lost_in_a_step(shell, hooks):
             def expired(self, *_):
                 raise TimeoutError
         signal.signal(signal.SIGALRM, Limit().expired)
+        def train():  # Python 3.13.0 leaves the jump of a `while` outside the `try` around it.
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                with step():
+                    pass
         lost = 0
         for trial in range(300):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.002)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    with step():
-                        pass
+                train()
                 time.sleep(1)
                 lost += 1
             except TimeoutError:
